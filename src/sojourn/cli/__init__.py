@@ -1,0 +1,1 @@
+"""The `sojourn` command: a thin shell over the public functions."""

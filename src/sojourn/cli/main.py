@@ -1,0 +1,125 @@
+"""Parses a command from a public function's signature, calls it and prints what it returns."""
+
+import inspect
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import asdict, field, make_dataclass
+from typing import Annotated, Any
+
+import sojourn
+from sojourn.cli import values
+from sojourn.core.errors import InputError, TrainingError, unknown
+from sojourn.core.files import to_json
+from sojourn.core.machine import command_started
+from sojourn.recipes.options import Option
+
+COMMANDS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        sojourn.demo,
+        sojourn.imitate,
+        sojourn.train,
+        sojourn.evaluate,
+        sojourn.record,
+        sojourn.methods,
+    )
+}
+_PLAIN_FORMS = {"text": str, "int": int, "float": float}
+_WORD_FORMS = {"pairs": values.pairs, "bounds": values.bounds, "count": values.count}
+_JSON = Option("Print the result as one JSON value.", form="flag")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 2 bad input, 130 interrupted, 1 anything else."""
+    started = command_started.set(time.monotonic())
+    try:
+        print(_answer(list(sys.argv[1:] if argv is None else argv)))
+    except (InputError, TrainingError, OSError) as error:
+        print(f"sojourn: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        command_started.reset(started)
+    return 0
+
+
+def _answer(words: list[str]) -> str:
+    if not words or words[0] in ("-h", "--help"):
+        return _overview()
+    if words[0] == "--version":
+        return sojourn.__version__
+    if words[0] not in COMMANDS:
+        raise unknown("command", words[0], COMMANDS)
+    function = COMMANDS[words[0]]
+    arguments = _parse(function, words[1:])
+    as_json = arguments.pop("json")
+    with redirect_stdout(sys.stderr):  # what an environment prints is not the answer
+        result = function(**arguments)
+    if isinstance(result, list):
+        return to_json(list(map(asdict, result))) if as_json else "\n".join(map(str, result))
+    return to_json(asdict(result)) if as_json else str(result)
+
+
+def _overview() -> str:
+    rows = (
+        f"  {name:<9} {str(function.__doc__).splitlines()[0]}"
+        for name, function in COMMANDS.items()
+    )
+    return "\n".join(
+        [
+            "usage: sojourn COMMAND [OPTIONS]\n",
+            f"{sojourn.__doc__}\n",
+            *rows,
+            "\n`sojourn COMMAND --help` lists a command's options.",
+        ]
+    )
+
+
+def _parse(function: Callable[..., Any], words: list[str]) -> dict[str, Any]:
+    import tyro
+
+    options = {
+        name: (parameter.annotation.__metadata__[0], parameter.default)
+        for name, parameter in inspect.signature(function).parameters.items()
+    } | {"json": (_JSON, False)}
+    fields = [
+        (
+            name,
+            _annotation(option, default),
+            field() if default is inspect.Parameter.empty else field(default=default),
+        )
+        for name, (option, default) in options.items()
+    ]
+    arguments = tyro.cli(
+        make_dataclass(function.__name__, fields, kw_only=True),
+        prog=f"sojourn {function.__name__}",
+        description=inspect.getdoc(function),
+        args=words,
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    return {
+        name: _WORD_FORMS[options[name][0].form](value) if isinstance(value, list) else value
+        for name, value in vars(arguments).items()
+    }
+
+
+def _annotation(option: Option, default: Any) -> Any:
+    import tyro
+
+    hint = "" if default is None or default is False else None
+    about = tyro.conf.arg(help=option.help, metavar=option.metavar or None, help_behavior_hint=hint)
+    if option.form == "flag":
+        return Annotated[bool, about]
+    convert = _PLAIN_FORMS.get(option.form)
+    words = tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1 if convert else "*",
+        metavar=option.metavar,
+        instance_from_str=lambda words: convert(words[0]) if convert else words,
+        is_instance=lambda _: True,
+        str_from_instance=lambda value: [str(value)],
+    )
+    annotation = Annotated[object, words, about]
+    return tyro.conf.Positional[annotation] if option.positional else annotation

@@ -1,0 +1,13 @@
+"""Lets one formula run on NumPy arrays on the host and on JAX arrays in compiled code."""
+
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a JAX tracer."""
+
+Metrics: TypeAlias = dict[str, Array]
+
+
+def namespace(array: Array) -> Any:
+    """`numpy` or `jax.numpy`, whichever `array` belongs to."""
+    return array.__array_namespace__()

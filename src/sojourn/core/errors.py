@@ -1,0 +1,20 @@
+"""The two failures that Sojourn explains instead of showing a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and a remedy."""
+
+
+class TrainingError(RuntimeError):
+    """A run went wrong after it had started. What it had saved is intact."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones."""
+    known = list(known)
+    close = get_close_matches(name, known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")

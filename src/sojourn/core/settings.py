@@ -1,0 +1,89 @@
+"""A method's settings are the fields of its frozen dataclass, reached by dotted names."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import Field, field, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from sojourn.core.errors import InputError, unknown
+
+T = TypeVar("T")
+
+
+def setting(
+    default: T,
+    help: str,
+    *,
+    least: float = 0,
+    most: float = math.inf,
+    choices: tuple[str, ...] = (),
+) -> T:
+    """A dataclass field with its help text and the values that it may take."""
+    metadata = {"help": help, "least": least, "most": most, "choices": choices}
+    return field(default=default, metadata=metadata)
+
+
+def discount(default: float) -> float:
+    return setting(default, "Discount per step.", most=0.9999)
+
+
+def listed(method: Any, prefix: str = "") -> dict[str, tuple[Any, Field[Any]]]:
+    """Every setting of `method` and its parts: dotted name -> (value, field)."""
+    found = {}
+    for entry in fields(method):
+        value = getattr(method, entry.name)
+        if is_dataclass(value):
+            found |= listed(value, f"{prefix}{entry.name}.")
+        elif "help" in entry.metadata:
+            found[prefix + entry.name] = (value, entry)
+    return found
+
+
+def values(method: Any) -> dict[str, Any]:
+    return {name: value for name, (value, _) in listed(method).items()}
+
+
+def override(method: T, changes: Mapping[str, Any]) -> T:
+    """`method` with some settings changed. Checks them all, changed or not."""
+    known = listed(method)
+    for name in changes.keys() - known.keys():
+        raise unknown("setting", name, known)
+    for name, (value, entry) in known.items():
+        method = _replaced(method, name, _checked(name, changes.get(name, value), entry))
+    return method
+
+
+def _replaced(owner: Any, name: str, value: Any) -> Any:
+    first, _, rest = name.partition(".")
+    return replace(
+        owner, **{first: _replaced(getattr(owner, first), rest, value) if rest else value}
+    )
+
+
+def _checked(name: str, value: Any, entry: Field[Any]) -> Any:
+    example, limits = entry.default, entry.metadata
+    if isinstance(example, tuple):
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(number(name, item, int, limits["least"], limits["most"]) for item in items)
+    if isinstance(example, str):
+        if value not in limits["choices"]:
+            raise unknown(name, str(value), limits["choices"])
+        return value
+    if isinstance(example, bool):
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return value
+    return number(name, value, type(example), limits["least"], limits["most"])
+
+
+def number(name: str, value: Any, kind: type[T], least: float, most: float = math.inf) -> T:
+    """`value` as an int or a float within limits, or an error that names it."""
+    try:
+        converted = kind(value)  # type: ignore[call-arg]
+        if converted == value and least <= value <= most and math.isfinite(value):
+            return converted
+    except (TypeError, ValueError, OverflowError):
+        pass
+    noun = "a whole number" if kind is int else "a number"
+    limits = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+    raise InputError(f"{name} must be {noun} {limits}, not {value!r}.")

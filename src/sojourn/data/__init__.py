@@ -1,0 +1,1 @@
+"""Recordings on disk, and the sources that learners sample from."""

@@ -1,0 +1,1 @@
+"""Models of where a policy goes against where it should go."""

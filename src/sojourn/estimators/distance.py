@@ -1,0 +1,41 @@
+"""How far a policy's episodes are from the demonstrations."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sojourn.core.step import Step, join
+from sojourn.maths.moments import Scaler
+from sojourn.maths.transport import wasserstein
+
+POINTS = 1000
+TERMINAL_MARK = 2.0
+"""How far a terminated episode is from one still running in the same state."""
+
+
+class VisitationDistance:
+    """The Wasserstein distance between visited (s, s') pairs, in deviations per feature.
+
+    An episode that terminates stays at its last step, marked, until the horizon. So a fall weighs
+    as much as the time that it loses, and ending at the goal differs from ending anywhere else.
+    """
+
+    def __init__(self, target: Step, scaler: Scaler, horizon: int) -> None:
+        self._scaler, self._horizon = scaler, horizon
+        self._target = self._points(target)
+
+    def __call__(self, episodes: Sequence[Step]) -> float:
+        return wasserstein(self._points(join(episodes)), self._target)
+
+    def _points(self, steps: Step) -> np.ndarray:
+        ends = np.flatnonzero(steps.ended)
+        unspent = np.maximum(self._horizon - np.diff(ends, prepend=-1), 0)
+        time_spent = np.ones(len(steps.obs))
+        time_spent[ends] += steps.terminated[ends] * unspent
+        # Golden-ratio spacing covers time evenly and cannot fall in step with a gait.
+        moments = np.arange(POINTS) * (math.sqrt(5) - 1) / 2 % 1 * time_spent.sum()
+        rows = np.searchsorted(time_spent.cumsum(), moments, side="right")
+        pairs = np.hstack([self._scaler(steps.obs[rows]), self._scaler(steps.next_obs[rows])])
+        marks = TERMINAL_MARK * steps.terminated[rows, None]
+        return np.hstack([pairs / math.sqrt(pairs.shape[1]), marks])

@@ -1,0 +1,49 @@
+"""Learning which action leads from one state to the next."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.settings import setting
+from sojourn.core.spaces import Spaces
+from sojourn.core.step import Step
+from sojourn.estimators.views import View
+from sojourn.maths.distributions import Categorical, Gaussian
+from sojourn.networks.mlp import MLP
+from sojourn.networks.trained import Trained
+
+
+class InverseState(NamedTuple):
+    network: Trained[MLP]
+    view: View
+
+
+@dataclass(frozen=True)
+class InverseModel:
+    """a = f(s, s'), fitted to the learner's own steps."""
+
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
+    learning_rate: float = setting(2e-3, "Adam's rate.")
+
+    def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> InverseState:
+        view = View.fitted("ss", spaces.actions, typical)
+        sizes = (2 * spaces.observations.size + 1, *self.hidden, spaces.actions.size)
+        return InverseState(Trained.start(MLP.create(rng, sizes, output_gain=0.1)), view)
+
+    def fit(self, state: InverseState, steps: Step) -> tuple[InverseState, Metrics]:
+        def loss(network: MLP) -> tuple[Array, Metrics]:
+            error = _guess(network, state.view, steps).error(steps.action).mean()
+            return error, {"inverse_loss": error}
+
+        network, metrics = state.network.descend(loss, self.learning_rate)
+        return state._replace(network=network), metrics
+
+    def label(self, state: InverseState, steps: Step) -> Step:
+        return steps._replace(action=_guess(state.network.model, state.view, steps).mode())
+
+
+def _guess(network: MLP, view: View, steps: Step) -> Any:
+    out = network(view(steps))
+    return Categorical(out) if hasattr(view.actions, "start") else Gaussian(out, 0.0)

@@ -1,0 +1,1 @@
+"""Updates that improve a policy from batches of steps."""

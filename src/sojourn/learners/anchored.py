@@ -1,0 +1,104 @@
+"""An actor-critic held close to demonstrated actions: the learner inside `match`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.settings import discount, setting
+from sojourn.core.spaces import Spaces
+from sojourn.core.step import Batch
+from sojourn.learners.critics import Critics, Twins, q_values
+from sojourn.learners.interface import OffPolicy, Tick
+from sojourn.maths.returns import n_step
+from sojourn.networks.actor import Actor
+from sojourn.networks.trained import Trained
+
+
+class AnchoredState(NamedTuple):
+    actor: Trained[Actor]
+    average: Actor
+    """The actor's weights averaged over recent updates. This is what acts, and what is saved."""
+    critics: Critics
+
+
+@dataclass(frozen=True)
+class Anchored(OffPolicy):
+    """Climbs the critics where the learner goes, and clones `batch.target` where the expert went.
+
+    Cloning runs from the first update. The critics get a say only once they have had time to
+    learn, so a good starting policy is not thrown away on their first guesses.
+    """
+
+    envs: int = setting(16, "Environments that run side by side.", least=1)
+    gamma: float = discount(0.98)
+    updates_per_step: float = setting(0.25, "Updates for each simulator step.")
+    capacity: int = setting(200_000, "Steps that the replay buffer holds.", least=1)
+    warmup: int = setting(1000, "Steps of random actions before the first update.")
+    n_step: int = setting(3, "Rewards summed before bootstrapping.", least=1, most=100)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
+    tau: float = setting(0.02, "How fast target networks follow.", most=1)
+    noise: float = setting(0.2, "Deviation of the exploration noise.", least=1e-8)
+    anchor: float = setting(3.0, "Weight of cloning against the critics' advice.")
+    critic_head_start: int = setting(1000, "Updates before the critics move the actor.", least=1)
+    temperature: float = setting(0.05, "Entropy bonus for discrete actions.")
+    actor_rate: float = setting(1e-3, "TEMP")
+    avg: float = setting(0.02, "TEMP")
+    norm: bool = setting(False, "TEMP")
+
+    def init(
+        self, spaces: Spaces, rng: np.random.Generator, start: Actor | None = None
+    ) -> AnchoredState:
+        actor = Actor.create(rng, spaces, self.hidden, "tanh", std=self.noise, hidden_gain=0.5)
+        if start is not None:
+            actor = Actor(start.network, actor.log_std, actor.head, spaces)
+        critics = Critics.create(spaces, rng, self.hidden, self.layer_norm)
+        return AnchoredState(Trained.start(actor), actor, critics)
+
+    def actor(self, state: AnchoredState) -> Actor:
+        return state.average
+
+    def update(
+        self, state: AnchoredState, batch: Batch, tick: Tick
+    ) -> tuple[AnchoredState, Metrics]:
+        backup, shown = n_step(batch.steps, self.gamma), batch.target
+        assert shown is not None
+        next_value = self._next_value(
+            state.average, state.critics.target, backup.next_obs, tick.key
+        )
+        critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
+        trust = jnp.clip(critics.trained.updates / self.critic_head_start - 1, 0, 1)
+
+        def loss(actor: Actor) -> tuple[Array, Metrics]:
+            regret = self._regret(actor, critics.online, backup.obs).mean()
+            error = actor(shown.obs).error(shown.action).mean()
+            return trust * regret + self.anchor * error, {"cloning_loss": error}
+
+        actor, cloning = state.actor.descend(loss, self.actor_rate)
+        average = optax.incremental_update(actor.model, state.average, self.avg)  # type: ignore[arg-type]
+        return AnchoredState(actor, average, critics), metrics | cloning  # type: ignore[arg-type]
+
+    def _next_value(self, actor: Actor, twins: Twins, obs: Array, key: Array) -> Array:
+        choice = actor(obs)
+        if actor.spaces.discrete:
+            return (choice.probs * q_values(twins, obs).min(0)).sum(-1)
+        action = choice.shifted(jax.random.normal(key, choice.mean.shape) / 2)
+        return q_values(twins, obs, action.clip(-1, 1)).min(0)
+
+    def _regret(self, actor: Actor, twins: Twins, obs: Array) -> Array:
+        """A loss whose gradient improves the actor's choice in the critics' eyes."""
+        choice = actor(obs)
+        if actor.spaces.discrete:
+            value = (choice.probs * q_values(twins, obs).mean(0)).sum(-1)
+            return -value - self.temperature * choice.entropy()
+        action = jax.lax.stop_gradient(choice.mean).clip(-1, 1)
+        slope = jax.grad(lambda action: q_values(twins[:1], obs, action).sum())(action)
+        if self.norm:
+            slope = 0.3 * slope / (jnp.sqrt(jnp.mean(slope**2)) + 1e-6)
+        # A mean beyond a bound can be drawn back in, but is pushed no further out.
+        outward = (abs(action) >= 1) & (slope * action > 0)
+        return -(jnp.where(outward, 0, slope) * choice.mean).sum(-1)

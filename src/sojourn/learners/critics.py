@@ -1,0 +1,64 @@
+"""Twin action-value functions with slow copies, shared by the off-policy learners."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.spaces import Spaces
+from sojourn.maths.distributions import chosen
+from sojourn.maths.returns import Backup
+from sojourn.networks.mlp import MLP
+from sojourn.networks.trained import Trained
+
+Twins = tuple[MLP, ...]
+
+
+def q_values(twins: Twins, obs: Array, action: Array | None = None) -> Array:
+    """`[twin, batch]`; or `[twin, batch, action]` for discrete actions when none is given."""
+    if action is not None and jnp.issubdtype(action.dtype, jnp.floating):
+        inputs = jnp.concatenate([obs, action], axis=-1)
+        return jnp.stack([twin(inputs)[..., 0] for twin in twins])
+    values = jnp.stack([twin(obs) for twin in twins])
+    return values if action is None else chosen(values, action)
+
+
+class Critics(NamedTuple):
+    trained: Trained[Twins]
+    target: Twins
+
+    @classmethod
+    def create(
+        cls, spaces: Spaces, rng: np.random.Generator, hidden: Sequence[int], layer_norm: bool
+    ) -> "Critics":
+        obs, actions = spaces.observations.size, spaces.actions.size
+        sizes = (obs, *hidden, actions) if spaces.discrete else (obs + actions, *hidden, 1)
+        twins = tuple(MLP.create(rng, sizes, layer_norm=layer_norm) for _ in range(2))
+        return cls(Trained.start(twins), twins)
+
+    @property
+    def online(self) -> Twins:
+        return self.trained.model
+
+    def fit(
+        self, backup: Backup, next_value: Array, rate: Array, tau: float
+    ) -> tuple["Critics", Metrics]:
+        """Regress both twins on the backup, then move the targets."""
+        goal = jax.lax.stop_gradient(backup.reward + backup.discount * next_value)
+        # The task clips the actions that it is given, so those are what was valued.
+        continuous = jnp.issubdtype(backup.action.dtype, jnp.floating)
+        action = backup.action.clip(-1, 1) if continuous else backup.action
+
+        def loss(twins: Twins) -> tuple[Array, Metrics]:
+            values = q_values(twins, backup.obs, action)
+            error = jnp.mean((values - goal) ** 2)
+            return error, {"critic_loss": error, "value": values.mean()}
+
+        trained, metrics = self.trained.descend(loss, rate)
+        target = optax.incremental_update(trained.model, self.target, tau)
+        limit = jnp.max(abs(backup.reward)) / (1 - backup.discount.max())
+        return Critics(trained, target), metrics | {"value_limit": limit}  # type: ignore[arg-type]

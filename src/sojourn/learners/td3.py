@@ -1,0 +1,70 @@
+"""Twin delayed deep deterministic policy gradients."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.errors import InputError
+from sojourn.core.settings import setting
+from sojourn.core.spaces import Spaces
+from sojourn.core.step import Batch
+from sojourn.learners.critics import Critics, q_values
+from sojourn.learners.interface import OffPolicy, Tick
+from sojourn.maths.returns import n_step
+from sojourn.networks.actor import Actor
+from sojourn.networks.trained import Trained
+
+
+class TD3State(NamedTuple):
+    actor: Trained[Actor]
+    target_actor: Actor
+    critics: Critics
+
+
+@dataclass(frozen=True)
+class TD3(OffPolicy):
+    """A deterministic actor that climbs the first of two critics (Fujimoto et al. 2018).
+
+    The defaults are narrower than the paper's, with normalised critics and half the updates.
+    Target critics move at every update, not every second one.
+    """
+
+    updates_per_step: float = setting(0.5, "Updates for each simulator step.")
+    noise: float = setting(0.1, "Deviation of the exploration noise.", least=1e-8)
+    target_noise: float = setting(0.2, "Deviation of the noise that smooths value targets.")
+    target_noise_limit: float = setting(0.5, "Where that noise is clipped.")
+    policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
+
+    def check(self, spaces: Spaces) -> None:
+        if spaces.discrete:
+            raise InputError("td3 needs continuous actions. For discrete ones, use ppo or sac.")
+        super().check(spaces)
+
+    def init(self, spaces: Spaces, rng: np.random.Generator) -> TD3State:
+        actor = Actor.create(rng, spaces, self.hidden, "relu", "tanh-gaussian", self.noise)
+        critics = Critics.create(spaces, rng, self.hidden, self.layer_norm)
+        return TD3State(Trained.start(actor), actor, critics)
+
+    def update(self, state: TD3State, batch: Batch, tick: Tick) -> tuple[TD3State, Metrics]:
+        backup, limit = n_step(batch.steps, self.gamma), self.target_noise_limit
+        noise = (self.target_noise * jax.random.normal(tick.key, backup.action.shape)).clip(
+            -limit, limit
+        )
+        next_action = (state.target_actor(backup.next_obs).mode() + noise).clip(-1, 1)
+        next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
+        critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
+
+        def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
+            return -q_values(critics.online[:1], backup.obs, actor(backup.obs).mode()).mean(), {}
+
+        def improve() -> TD3State:
+            actor, _ = state.actor.descend(actor_loss, self.learning_rate)
+            target = optax.incremental_update(actor.model, state.target_actor, self.tau)  # type: ignore[arg-type]
+            return TD3State(actor, target, critics)  # type: ignore[arg-type]
+
+        due = critics.trained.updates % self.policy_delay == 0
+        return jax.lax.cond(due, improve, lambda: state._replace(critics=critics)), metrics

@@ -1,0 +1,1 @@
+"""Formulas as pure functions and values, each written once."""

@@ -1,0 +1,1 @@
+"""Function approximators, and the policy built from them."""

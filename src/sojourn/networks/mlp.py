@@ -1,0 +1,61 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from sojourn.core.arrays import Array, namespace
+
+ACTIVATIONS = ("relu", "tanh")
+
+
+class MLP(eqx.Module):
+    """Dense layers over the last axis. With NumPy weights and inputs it runs without compiling."""
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    activation: str = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+
+    @classmethod
+    def create(
+        cls,
+        rng: np.random.Generator,
+        sizes: Sequence[int],
+        activation: str = "relu",
+        *,
+        layer_norm: bool = False,
+        hidden_gain: float = 1.0,
+        output_gain: float = 1.0,
+    ) -> "MLP":
+        """Draw orthogonal weights in NumPy, since each JAX call would compile a program."""
+        gains = [hidden_gain] * (len(sizes) - 2) + [output_gain]
+        weights = tuple(
+            (gain * _orthogonal(rng, *shape)).astype(np.float32, order="C")
+            for gain, shape in zip(gains, pairwise(sizes), strict=True)
+        )
+        biases = tuple(np.zeros(size, np.float32) for size in sizes[1:])
+        return cls(weights, biases, activation, layer_norm)
+
+    def __call__(self, x: Array) -> Array:
+        xp = namespace(x)
+        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
+            x = x @ weight + bias
+            if self.layer_norm:
+                x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-2) ** -0.5
+            x = xp.tanh(x) if self.activation == "tanh" else _relu(x)
+        return x @ self.weights[-1] + self.biases[-1]
+
+
+def _relu(x: Array) -> Array:
+    # JAX's own has a cheaper derivative than `maximum`, which splits ties.
+    return np.maximum(x, 0) if isinstance(x, np.ndarray) else jax.nn.relu(x)
+
+
+def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q = q * np.sign(np.diag(r))
+    return q if rows >= columns else q.T

@@ -1,0 +1,46 @@
+"""Parameters together with their optimiser's state."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import optax
+
+from sojourn.core.arrays import Array, Metrics
+
+T = TypeVar("T")
+
+
+class Trained(NamedTuple, Generic[T]):
+    """A model under Adam. The rate is an argument of each step, so any schedule fits."""
+
+    model: T
+    adam: optax.ScaleByAdamState
+
+    @classmethod
+    def start(cls, model: T) -> "Trained[T]":
+        # Built in NumPy: Optax's `init` would compile one program for each shape.
+        zeros = jax.tree.map(np.zeros_like, model)
+        return cls(model, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
+
+    @property
+    def updates(self) -> Array:
+        return self.adam.count
+
+    def descend(
+        self,
+        loss: Callable[[T], tuple[Array, Metrics]],
+        rate: Array,
+        *,
+        max_norm: float | None = None,
+        epsilon: float = 1e-8,
+    ) -> tuple["Trained[T]", Metrics]:
+        """One step down `loss`, which also returns what is worth logging."""
+        gradient: Any
+        gradient, metrics = jax.grad(loss, has_aux=True)(self.model)
+        if max_norm is not None:
+            gradient, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
+        direction, adam = optax.scale_by_adam(eps=epsilon).update(gradient, self.adam)
+        model = jax.tree.map(lambda value, step: value - rate * step, self.model, direction)
+        return Trained(model, adam), metrics

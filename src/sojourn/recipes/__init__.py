@@ -1,0 +1,1 @@
+"""The public jobs, and the methods that do them."""

@@ -1,0 +1,86 @@
+"""The methods by name. Listing them imports none of them."""
+
+from dataclasses import dataclass, field, is_dataclass
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+from sojourn.core.errors import InputError, unknown
+from sojourn.core.settings import listed, override
+from sojourn.recipes.options import Option
+
+_IMITATION = "sojourn.recipes.imitation"
+_METHODS = {
+    "train": {
+        "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
+        "sac": ("sojourn.learners.sac:SAC", "Off-policy; the fewest steps."),
+        "td3": ("sojourn.learners.td3:TD3", "Off-policy, for continuous actions."),
+    },
+    "imitate": {
+        "match": (
+            f"{_IMITATION}.match:Match",
+            "Clones known or inferred actions, then matches transitions.",
+        ),
+        "bc": (f"{_IMITATION}.cloning:BehaviourCloning", "Clones the actions; needs no simulator."),
+        "gail": (f"{_IMITATION}.adversarial:gail", "PPO against a discriminator of (s, a)."),
+        "gail-s": (f"{_IMITATION}.adversarial:gail_s", "PPO against a discriminator of states."),
+        "gaifo": (f"{_IMITATION}.adversarial:gaifo", "PPO against a discriminator of (s, s')."),
+        "dac": (f"{_IMITATION}.adversarial:dac", "SAC against a discriminator of (s, a)."),
+    },
+}
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    name: str
+    job: str
+    summary: str
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each setting's `default` and `help`, when one method was asked for by name."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.job:<8} {self.name:<7} {self.summary}"]
+        for name, about in self.settings.items():
+            default = about["default"]
+            shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+            lines.append(f"  {f'{name}={shown}':<38} {about['help']}")
+        return "\n".join(lines)
+
+
+def methods(
+    name: Annotated[
+        str | None, Option("Show this method's settings.", "NAME", positional=True)
+    ] = None,
+) -> list[MethodInfo]:
+    """List the methods, or the settings of one."""
+    found = [
+        MethodInfo(method, job, summary, _settings(job, method) if name else {})
+        for job, table in _METHODS.items()
+        for method, (_, summary) in table.items()
+        if name in (None, method)
+    ]
+    if not found:
+        raise unknown("method", str(name), names("train") + names("imitate"))
+    return found
+
+
+def names(job: str) -> list[str]:
+    return list(_METHODS[job])
+
+
+def configure(job: str, method: Any, settings: Any = None) -> tuple[str, Any]:
+    """The name and the settings object of a method, given by name or composed by the user."""
+    if isinstance(method, str):
+        if method not in _METHODS[job]:
+            raise unknown(f"method for {job}", method, _METHODS[job])
+        return method, override(resolve_name(_METHODS[job][method][0])(), settings or {})
+    needed = "fit" if job == "imitate" else "update"
+    if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
+        raise InputError(f"method must be a name, or a method for {job} made from sojourn.parts.")
+    return type(method).__name__.lower(), override(method, settings or {})
+
+
+def _settings(job: str, name: str) -> dict[str, dict[str, Any]]:
+    return {
+        setting: {"default": value, "help": entry.metadata["help"]}
+        for setting, (value, entry) in listed(configure(job, name)[1]).items()
+    }

@@ -1,0 +1,83 @@
+"""From what the user passed as `env` to a function that makes environments."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import VectorEnv
+
+from sojourn.core.errors import InputError
+from sojourn.core.imports import import_users_module
+
+
+@dataclass(frozen=True)
+class Factory:
+    """Makes the user's environment, here or in a worker process."""
+
+    name: str
+    origin: EnvSpec | Callable[..., Any]
+    kwargs: Mapping[str, Any]
+
+    @classmethod
+    def resolve(cls, env: Any, kwargs: Mapping[str, Any]) -> "Factory":
+        if isinstance(env, str):
+            return cls(env, _look_up(env), kwargs)
+        if callable(env):
+            return cls(getattr(env, "__qualname__", type(env).__name__), env, kwargs)
+        raise InputError(
+            "env must be a Gymnasium id or a function that makes a new environment, since several "
+            f"copies run at once; got {type(env).__name__}. Try `env=lambda: gymnasium.make(...)`."
+        )
+
+    @property
+    def untouched(self) -> bool:
+        """Whether this is a registered class as it comes, with no argument or wrapper added."""
+        spec = self.origin
+        return (
+            isinstance(spec, EnvSpec)
+            and str(spec.entry_point).startswith("gymnasium.envs.")
+            and not (self.kwargs or spec.kwargs or spec.additional_wrappers)
+        )
+
+    def __call__(self, time_limit: int | None = None) -> Any:
+        """`time_limit` replaces the limit that an id was registered with."""
+        if not isinstance(self.origin, EnvSpec):
+            return self.origin(**self.kwargs)
+        options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs}
+        if time_limit is not None:
+            options["max_episode_steps"] = time_limit
+        with warnings.catch_warnings():
+            # Recordings belong to one version of a task, so a newer one is no news.
+            warnings.filterwarnings("ignore", message=".*is out of date")
+            return gymnasium.make(self.origin, **options)
+
+    def first(self, time_limit: int | None) -> Any:
+        """Make one environment, and explain what goes wrong."""
+        try:
+            env = self(time_limit)
+        except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot make the environment {self.name}: {error}") from error
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise InputError(
+                f"{self.name} returned {type(env).__name__}, not a Gymnasium environment."
+            )
+        return env
+
+
+def _look_up(reference: str) -> EnvSpec | Callable[..., Any]:
+    module, _, name = reference.rpartition(":")
+    if module and callable(factory := getattr(import_users_module(module), name, None)):
+        return factory
+    try:
+        namespace, stem, version = parse_env_id(name)
+        if version is None:
+            version = find_highest_version(namespace, stem)
+        return gymnasium.spec(get_env_id(namespace, stem, version))
+    except gymnasium.error.Error as error:
+        raise InputError(
+            f"Unknown environment {reference!r}. {error} "
+            "For your own, write module:Id or module:factory."
+        ) from error

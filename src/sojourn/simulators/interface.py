@@ -1,0 +1,44 @@
+"""What every backend offers."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Outcome(NamedTuple):
+    """One step of each environment in a batch."""
+
+    next_obs: np.ndarray
+    """The true successor, also where the episode ended."""
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    obs: np.ndarray
+    """What to act on next: the successor, or the start of a new episode."""
+    success: np.ndarray
+    """1 or 0 where the environment reports success, otherwise NaN."""
+    real: np.ndarray
+    """False where the environment only reset and ignored the action."""
+
+
+class Simulator(Protocol):
+    """A batch of environments that start a new episode whenever one ends.
+
+    Observations are encoded as `(size, features)`; actions are in the task's units.
+    """
+
+    size: int
+
+    def reset(self, seed: int) -> np.ndarray:
+        """Restart them all, the i-th as Gymnasium would with `seed + i`."""
+
+    def step(self, actions: Any) -> Outcome: ...
+
+    def close(self) -> None: ...
+
+
+SUCCESS_KEYS = ("is_success", "success")
+
+
+def reported_success(info: dict[str, Any]) -> Any:
+    return next((info[key] for key in SUCCESS_KEYS if key in info), np.nan)

@@ -1,0 +1,124 @@
+"""Acting in a simulator: a steady stream of steps for training, whole episodes for judging."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sojourn.core.errors import TrainingError
+from sojourn.core.spaces import Actions
+from sojourn.core.step import Step, join
+from sojourn.simulators.interface import Outcome, Simulator
+
+Act = Callable[[np.ndarray], Any]
+"""Encoded observations `(envs, features)` to one action for each environment."""
+
+
+class Collector:
+    """Keeps a batch of episodes going from one call to the next."""
+
+    def __init__(self, simulator: Simulator, actions: Actions, seed: int) -> None:
+        self.simulator = simulator
+        self.recent_returns: deque[float] = deque(maxlen=20)
+        self._actions = actions
+        self._obs = simulator.reset(seed)
+        self._returns = np.zeros(simulator.size)
+        self._waiting: list[tuple[Step, np.ndarray]] = []
+
+    def collect(self, act: Act, horizon: int) -> Step:
+        """The next `[horizon, envs]` steps. `act` gives actions on the networks' scale."""
+        taken = self._waiting
+        counts = sum((real for _, real in taken), np.zeros(self.simulator.size, int))
+        while (missing := horizon - counts.min()) > 0:
+            for _ in range(missing):
+                action = act(self._obs)
+                outcome = self.simulator.step(self._actions.to_task(action))
+                taken.append((_step(self._obs, action, outcome), outcome.real))
+                counts += outcome.real
+                self._obs = outcome.obs
+        steps = join([step for step, _ in taken], np.array)
+        self._waiting = []
+        if len(taken) > horizon:
+            steps = self._without_fillers(steps, np.array([real for _, real in taken]), horizon)
+        _check_observations(steps.next_obs)
+        self._count_returns(steps)
+        return steps.map(lambda field: field.astype(np.float32) if field.dtype == float else field)
+
+    def _without_fillers(self, steps: Step, real: np.ndarray, horizon: int) -> Step:
+        """Close the gaps that next-step resets leave. Steps past the horizon wait their turn."""
+        order = np.argsort(~real, axis=0, kind="stable"), np.arange(real.shape[1])
+        steps, real = steps.map(lambda field: field[order]), real[order]
+        self._waiting = [
+            (Step(*(field[t] for field in steps)), real[t])
+            for t in range(horizon, real.sum(0).max())
+        ]
+        return steps.map(lambda field: field[:horizon])
+
+    def _count_returns(self, steps: Step) -> None:
+        totals = self._returns + steps.reward.cumsum(0)
+        counted = np.zeros_like(self._returns)
+        for t, env in zip(*np.nonzero(steps.ended), strict=True):
+            self.recent_returns.append(float(totals[t, env]) - float(counted[env]))
+            counted[env] = totals[t, env]
+        self._returns = totals[-1] - counted
+
+
+class Episode(NamedTuple):
+    """One whole episode, with actions in the task's units."""
+
+    steps: Step
+    success: float
+    """As reported on the last step; NaN if the task does not define it."""
+
+
+def mean_return(episodes: Sequence[Episode]) -> float:
+    return sum(sum(episode.steps.reward.tolist()) for episode in episodes) / len(episodes)
+
+
+class OutOfTimeError(Exception):
+    """The deadline passed before the episodes ended."""
+
+
+def play(
+    simulator: Simulator, act: Act, seed: int, count: int, deadline: float = math.inf
+) -> list[Episode]:
+    """The first episode of each of the first `count` environments, after a reset with `seed`.
+
+    Later episodes are ignored: taking whichever end first would favour short ones.
+    """
+    obs = simulator.reset(seed)
+    running = np.arange(simulator.size) < count
+    lengths, success = np.zeros(simulator.size, int), np.empty(simulator.size)
+    taken = []
+    while running.any():
+        if time.monotonic() > deadline:
+            raise OutOfTimeError
+        action = act(obs)
+        outcome = simulator.step(action)
+        taken.append(_step(obs, action, outcome))
+        lengths += running
+        np.copyto(success, outcome.success, where=running)
+        running &= ~(outcome.terminated | outcome.truncated)
+        obs = outcome.obs
+    steps = join(taken, np.array)
+    _check_observations(steps.next_obs)
+    return [
+        Episode(Step(*(field[:length, env] for field in steps)), float(success[env]))
+        for env, length in enumerate(lengths[:count])
+    ]
+
+
+def _step(obs: np.ndarray, action: Any, outcome: Outcome) -> Step:
+    truncated = outcome.truncated & ~outcome.terminated
+    return Step(obs, action, outcome.reward, outcome.next_obs, outcome.terminated, truncated)
+
+
+def _check_observations(obs: np.ndarray) -> None:
+    if not (finite := np.isfinite(obs)).all():
+        raise TrainingError(
+            f"The environment gave NaN or infinity in observation column "
+            f"{np.argwhere(~finite)[0, -1]}. Check its dynamics under extreme actions."
+        )

@@ -1,0 +1,177 @@
+"""An environment as Sojourn sees it, and the choice of backend to run it on."""
+
+import logging
+import pickle
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from sojourn.core.errors import InputError, unknown
+from sojourn.core.settings import number
+from sojourn.core.spaces import Actions
+from sojourn.simulators import gymnasium_spaces
+from sojourn.simulators.factory import Factory
+from sojourn.simulators.interface import Simulator
+from sojourn.simulators.native import NativeSimulator
+from sojourn.simulators.native_rules import Rules, rules_for
+from sojourn.simulators.serial import SerialSimulator
+from sojourn.simulators.vector import VectorSimulator
+from sojourn.simulators.workers import WorkerSimulator
+
+BACKENDS = ("auto", "gymnasium", "workers")
+STEP_CAP = 10_000
+"""Where an episode is cut if its environment declares no time limit."""
+WORTH_A_WORKER = 1e-3
+"""Seconds that a step of the whole batch must take before it pays to send part of it away."""
+PROBE_STEPS = 16
+
+log = logging.getLogger(__name__)
+
+
+class Task:
+    """Knows an environment's spaces and time limit, and opens batches of it."""
+
+    def __init__(
+        self,
+        env: Any,
+        env_kwargs: Mapping[str, Any] | None = None,
+        max_episode_steps: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        if backend not in BACKENDS:
+            raise unknown("simulator", backend, BACKENDS)
+        if max_episode_steps is not None:
+            max_episode_steps = number("max_episode_steps", max_episode_steps, int, 1)
+        factory = Factory.resolve(env, env_kwargs or {})
+        self.name, self._backend = factory.name, backend
+        self.description = {
+            "name": self.name,
+            "kwargs": dict(factory.kwargs),
+            "max_episode_steps": max_episode_steps,
+        }
+        self.make = partial(factory, max_episode_steps)
+        with _mujoco_warnings_logged(), closing(factory.first(max_episode_steps)) as sample:
+            self.vector_size = sample.num_envs if isinstance(sample, VectorEnv) else None
+            prefix = "single_" if self.vector_size else ""
+            self.spaces = gymnasium_spaces.convert(
+                getattr(sample, f"{prefix}observation_space"),
+                getattr(sample, f"{prefix}action_space"),
+            )
+            limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
+            self.time_limit = min(limits, default=None)
+            self.step_cap = self.time_limit or STEP_CAP
+            self._unwrapped = sample.unwrapped
+        self._rules = rules_for(self._unwrapped) if factory.untouched else None
+
+    @property
+    def uses_mujoco(self) -> bool:
+        return any(kind.__name__ == "MujocoEnv" for kind in type(self._unwrapped).__mro__)
+
+    def narrow(self, actions: Actions, horizon: int | None) -> None:
+        """Use only these actions, and cut episodes at `horizon` if the task has not."""
+        self.spaces = replace(self.spaces, actions=actions)
+        if horizon is not None:
+            self.step_cap = min(horizon, self.time_limit or horizon)
+
+    @cached_property
+    def native(self) -> bool:
+        """Whether the native path runs this task. It must first reproduce Gymnasium's steps."""
+        if self._rules is None or self._backend != "auto":
+            return False
+        ours, theirs = self._probe(self._open_native(self._rules, 1, 1)), self._serial_probe
+        return all(
+            np.allclose(a, b, rtol=1e-6, atol=1e-6, equal_nan=True)
+            for pair in zip(ours[0], theirs[0], strict=True)
+            for a, b in zip(*pair, strict=True)
+        )
+
+    def open(self, size: int, cores: int = 1, *, long_lived: bool = False) -> Simulator:
+        """A batch of `size` environments, unless the user's factory makes a batch of its own.
+
+        Workers take a second to start, so only a `long_lived` batch is given any unasked.
+        """
+        if self.vector_size:
+            return VectorSimulator(self.make(), self.spaces.observations, self.step_cap)
+        if self._rules is not None and self.native:
+            return self._open_native(self._rules, size, cores)
+        if self._backend == "workers":
+            if not self._picklable:
+                raise InputError(
+                    f"{self.name} cannot be pickled, so workers cannot make it. "
+                    "Define it in a module, or pass --simulator gymnasium."
+                )
+            return WorkerSimulator(self._open_serial, size, max(cores, 2))
+        if long_lived and cores > 1 and self._backend == "auto" and self._picklable:
+            if self._serial_probe[1] * size > WORTH_A_WORKER:
+                return WorkerSimulator(self._open_serial, size, cores)
+        return self._open_serial(size)
+
+    def _open_native(self, rules: Rules, size: int, threads: int) -> Simulator:
+        return NativeSimulator(self._unwrapped, rules, size, threads, self.step_cap)
+
+    @property
+    def _open_serial(self) -> partial[Simulator]:
+        return partial(_open_serial, self.make, self.spaces.observations, step_cap=self.step_cap)
+
+    @cached_property
+    def _picklable(self) -> bool:
+        try:
+            cloudpickle.dumps(self.make)
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
+            return False
+        return True
+
+    @cached_property
+    def _serial_probe(self) -> tuple[list[Any], float]:
+        return self._probe(self._open_serial(1))
+
+    def _probe(self, simulator: Simulator) -> tuple[list[Any], float]:
+        """The outcomes of a few fixed actions, and the seconds that a step takes."""
+        actions = self.spaces.actions
+        plan = actions.to_task(actions.random(np.random.default_rng(0), PROBE_STEPS))
+        outcomes, seconds = [], []
+        with closing(simulator):
+            simulator.reset(0)
+            for action in plan:
+                started = time.perf_counter()
+                outcomes.append(simulator.step(action[None]))
+                seconds.append(time.perf_counter() - started)
+        return outcomes, float(np.median(seconds))
+
+
+def _open_serial(*args: Any, **kwargs: Any) -> Simulator:
+    with _mujoco_warnings_logged():
+        return SerialSimulator(*args, **kwargs)
+
+
+def _time_limit(env: Any) -> int | None:
+    if isinstance(env.unwrapped, SyncVectorEnv):
+        env = env.unwrapped.envs[0]
+    limits = []
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            # Its `spec` is None around an environment that was never registered.
+            limits.append(layer._max_episode_steps)
+        layer = layer.env
+    return min(limits, default=getattr(env.spec, "max_episode_steps", None))
+
+
+@contextmanager
+def _mujoco_warnings_logged() -> Iterator[None]:
+    """MuJoCo would print its remarks on a model once for each copy, and leave a log file."""
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(log.debug)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)

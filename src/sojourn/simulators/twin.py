@@ -1,0 +1,98 @@
+"""A copy of an environment's MuJoCo physics that can be started from any observation."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from sojourn.core.spaces import ContinuousActions
+from sojourn.simulators.task import Task
+
+TRIAL_STEPS = 48
+TOLERANCE = 1e-4
+"""Loose enough for an environment that rounds its observations to float32."""
+BATCH_SIZE = 512
+
+
+@dataclass(frozen=True)
+class Twin:
+    """Predicts the state that follows a state and an action.
+
+    A state here is the observed part of MuJoCo's positions and velocities, in that order.
+    """
+
+    columns: np.ndarray
+    """The observation column that holds each entry of a state."""
+    coordinates: np.ndarray
+    """Where each entry of a state lies in the concatenation of qpos and qvel."""
+    rest: np.ndarray
+    """That concatenation at a reset, which fills in what is not observed."""
+    positions: int
+    frame_skip: int
+    actions: ContinuousActions
+    batch: Batch
+
+    @property
+    def is_velocity(self) -> np.ndarray:
+        return self.coordinates >= self.positions
+
+    def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray:
+        full = np.tile(self.rest, (len(states), 1))
+        full[:, self.coordinates] = states
+        controls = self.actions.to_task(unit_actions)
+        for start in range(0, len(full), BATCH_SIZE):
+            rows = full[start : start + BATCH_SIZE]
+            used, batch = np.arange(len(rows)), self.batch
+            batch.reset(used, stage=mujoco.mjtStage.mjSTAGE_NONE)
+            batch.qpos[used], batch.qvel[used] = np.split(rows, [self.positions], axis=1)
+            batch.ctrl[used] = controls[start : start + BATCH_SIZE]
+            batch.step(used, nstep=self.frame_skip)
+            rows[:] = np.concatenate([batch.qpos[used], batch.qvel[used]], axis=1)
+        return full[:, self.coordinates]
+
+
+def find_twin(task: Task, threads: int) -> Twin | None:
+    """The task's twin, if its observations reveal the physics well enough to have one.
+
+    Nothing is assumed of the task. A short trial shows which columns copy which coordinates, and
+    the twin is kept only if it then reproduces that trial, through whatever wrappers there are.
+    """
+    actions = task.spaces.actions
+    if not (task.uses_mujoco and isinstance(actions, ContinuousActions)):
+        return None
+    with closing(task.make()) as env:
+        model, frame_skip = env.unwrapped.model, env.unwrapped.frame_skip
+        if (model.nu,) != actions.shape:
+            return None
+        plan = actions.random(np.random.default_rng(0), TRIAL_STEPS)
+        obs, before, after = _trial(env, task, plan)
+    # A column may be a coordinate held within limits.
+    limited = after[:, :, None].clip(obs.min(0), obs.max(0))
+    copies = _close(limited, obs[:, None]).all(0) & (np.ptp(obs, axis=0) > TOLERANCE)
+    coordinates = np.flatnonzero(copies.any(1))
+    if not len(coordinates):
+        return None
+    columns, batch = copies.argmax(1)[coordinates], Batch(model, BATCH_SIZE, threads)
+    twin = Twin(columns, coordinates, before[0], model.nq, frame_skip, actions, batch)
+    predicted = twin.successors(before[:, coordinates], plan)
+    return twin if _close(predicted, after[:, coordinates]).all(1).mean() > 0.9 else None
+
+
+def _trial(env: Any, task: Task, plan: np.ndarray) -> list[np.ndarray]:
+    """For each action: the observation that followed, and the full state before and after."""
+    rows = []
+    env.reset(seed=0)
+    for action in task.spaces.actions.to_task(plan):
+        before = env.unwrapped.state_vector()
+        obs, _, terminated, truncated, _ = env.step(action)
+        rows.append((task.spaces.observations.encode(obs), before, env.unwrapped.state_vector()))
+        if terminated or truncated:
+            env.reset()
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def _close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.isclose(a, b, rtol=TOLERANCE, atol=TOLERANCE)

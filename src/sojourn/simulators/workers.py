@@ -1,0 +1,109 @@
+"""A batch of slow environments, shared between this process and worker processes.
+
+Workers are fresh interpreters, not `multiprocessing` children: forking beside JAX's threads can
+deadlock, and spawning would run a user's unguarded script a second time.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import IO, Any, cast
+
+import cloudpickle
+import numpy as np
+
+from sojourn.core.errors import TrainingError
+from sojourn.simulators.interface import Outcome, Simulator
+
+
+class WorkerSimulator:
+    """Gives the same results as `open_share(size)` would alone."""
+
+    def __init__(self, open_share: Callable[[int], Simulator], size: int, processes: int) -> None:
+        self.size = size
+        cuts = np.linspace(0, size, min(processes, size) + 1).astype(int).tolist()
+        self._own_share, *self._shares = (slice(*pair) for pair in pairwise(cuts))
+        recipe = cloudpickle.dumps(open_share)
+        self._workers = [_Worker(recipe, share.stop - share.start) for share in self._shares]
+        self._own = open_share(self._own_share.stop)
+
+    def reset(self, seed: int) -> np.ndarray:
+        return np.concatenate(self._everywhere("reset", lambda share: seed + share.start))
+
+    def step(self, actions: Any) -> Outcome:
+        parts = self._everywhere("step", lambda share: actions[share])
+        return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+        self._own.close()
+
+    def _everywhere(self, method: str, argument: Callable[[slice], Any]) -> list[Any]:
+        for worker, share in zip(self._workers, self._shares, strict=True):
+            worker.send((method, argument(share)))
+        own = getattr(self._own, method)(argument(self._own_share))
+        return [own, *(worker.receive() for worker in self._workers)]
+
+
+class _Worker:
+    def __init__(self, recipe: bytes, size: int) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self.send((recipe, size))
+
+    def send(self, message: Any) -> None:
+        with suppress(BrokenPipeError):  # `receive` reports why the worker went
+            _send(cast(IO[bytes], self._process.stdin), message)
+
+    def receive(self) -> Any:
+        try:
+            reply = pickle.load(cast(IO[bytes], self._process.stdout))
+        except EOFError:
+            reply = f"It exited with status {self._process.wait()}."
+        if isinstance(reply, str):
+            raise TrainingError(
+                f"An environment failed in a worker process. {reply}\n"
+                "To keep environments in this process, pass --simulator gymnasium."
+            )
+        return reply
+
+    def close(self) -> None:
+        try:
+            self._process.communicate(timeout=5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def serve() -> None:
+    """A worker's whole life: answer the parent's requests until its pipe closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what an environment prints must not mix with the replies
+    simulator = None
+    try:
+        recipe, size = pickle.load(requests)
+        simulator = pickle.loads(recipe)(size)
+        while requests.peek(1):  # type: ignore[attr-defined]
+            method, argument = pickle.load(requests)
+            _send(replies, getattr(simulator, method)(argument))
+    except Exception:
+        _send(replies, traceback.format_exc())
+    finally:
+        if simulator is not None:
+            simulator.close()

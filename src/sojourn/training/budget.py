@@ -1,0 +1,56 @@
+"""How much a run may spend."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from sojourn.core.errors import InputError
+from sojourn.core.machine import job_started
+from sojourn.core.settings import number
+
+CLOSING_SECONDS = 0.6
+"""Kept back for the last checkpoint and the interpreter's exit."""
+
+
+@dataclass
+class Budget:
+    """Steps, wall time or neither, shared by all the stages of a run."""
+
+    steps: float = math.inf
+    seconds: float = math.inf
+    started: float = field(default_factory=job_started)
+    spent_steps: int = 0
+
+    @classmethod
+    def of(cls, steps: int | None, seconds: float | None) -> "Budget":
+        if seconds is not None and number("seconds", seconds, float, 0) == 0:
+            raise InputError("seconds must be more than 0.")
+        return cls(
+            math.inf if steps is None else number("steps", steps, int, 1),
+            math.inf if seconds is None else seconds,
+        )
+
+    @property
+    def open_ended(self) -> bool:
+        return self.steps == self.seconds == math.inf
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def deadline(self) -> float:
+        """When work must stop, on the monotonic clock."""
+        return self.started + self.seconds - CLOSING_SECONDS
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def steps_left(self) -> float:
+        return self.steps - self.spent_steps
+
+    def default_to(self, steps: int) -> None:
+        if self.open_ended:
+            self.steps = steps

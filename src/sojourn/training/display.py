@@ -1,0 +1,45 @@
+"""Progress on standard error: a live bar in a terminal, an occasional line elsewhere."""
+
+import time
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+SECONDS_BETWEEN_LINES = 5.0
+
+
+class Display:
+    def __init__(self, quiet: bool) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._bar = Progress(
+            TextColumn("{task.description}", style="bold"),
+            BarColumn(bar_width=16),
+            TextColumn("{task.fields[status]}"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            disable=quiet or not self._console.is_terminal,
+        )
+        self._row = self._bar.add_task("starting", total=None, status="")
+        self._last_line = time.monotonic()
+        self._bar.start()
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def show(self, stage: str, share: float | None, figures: Mapping[str, str]) -> None:
+        """`share` is how much of the stage is done, where that is known."""
+        status = "  ".join(f"{value} {name}" for name, value in figures.items())
+        done = {} if share is None else {"total": 1.0, "completed": share}
+        self._bar.update(self._row, description=stage, status=status, **done)  # type: ignore[arg-type]
+        if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.say(f"{stage}  {status}")
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

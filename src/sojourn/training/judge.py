@@ -1,0 +1,69 @@
+"""Trying policies in the simulator, to keep the best."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from sojourn.networks.policy import Policy
+from sojourn.simulators.interface import Simulator
+from sojourn.simulators.rollouts import Episode, mean_return, play
+
+Loss = Callable[[Sequence[Episode]], float]
+
+HEATS = 3
+PROGRESS = 0.03
+"""The relative fall in loss that counts as still improving."""
+
+
+class Judge:
+    """Races each candidate against the best so far, from the same starting states.
+
+    A candidate plays one heat of episodes, and further heats only while it leads by `margin`, a
+    share of the loss. So a poor one costs little, and a lucky one rarely wins.
+    """
+
+    def __init__(
+        self, simulator: Simulator, loss: Loss, name: str, seed: int, margin: float = 0.0
+    ) -> None:
+        self.simulator, self.name, self.margin = simulator, name, margin
+        self.best: Policy | None = None
+        self.best_losses: list[float] = []
+        self.heat_seconds = 0.0
+        """What the slowest heat took."""
+        self.heat_steps = 0
+        """Simulator steps in the latest candidate's first heat."""
+        self._loss, self._seed = loss, seed
+
+    @property
+    def best_loss(self) -> float:
+        return fmean(self.best_losses) if self.best_losses else math.inf
+
+    def consider(self, policy: Policy, deadline: float) -> dict[str, float]:
+        """Make `policy` the best if it wins. Raises `OutOfTimeError` rather than overrun."""
+        losses, episodes = [], []
+        for heat in range(HEATS):
+            started = time.monotonic()
+            episodes += self.play(policy, heat, deadline)
+            losses.append(self._loss(episodes[-self.simulator.size :]))
+            self.heat_seconds = max(self.heat_seconds, time.monotonic() - started)
+            if heat == 0:
+                self.heat_steps = sum(len(episode.steps.obs) for episode in episodes)
+            if self.best_losses:
+                rival = fmean(self.best_losses[: heat + 1])
+                if fmean(losses) >= rival - self.margin * abs(rival):
+                    break
+        else:
+            self.best, self.best_losses = policy, losses
+        return {self.name: fmean(losses), "return": mean_return(episodes)}
+
+    def play(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
+        """Heats from `HEATS` on start from states that no choice was based on."""
+        size, to_task = self.simulator.size, policy.spaces.actions.to_task
+        return play(
+            self.simulator,
+            lambda obs: to_task(policy.distribution(obs).mode()),
+            self._seed + heat * size,
+            size,
+            deadline,
+        )

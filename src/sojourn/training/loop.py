@@ -1,0 +1,178 @@
+"""The one training loop: collect, then make a round of updates in one compiled call."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from sojourn.core.arrays import Metrics
+from sojourn.data.sources import Source
+from sojourn.learners.interface import Learner
+from sojourn.networks.policy import Policy
+from sojourn.simulators.rollouts import Collector
+from sojourn.training.judge import PROGRESS
+from sojourn.training.monitor import Monitor
+from sojourn.training.round import State, train_round
+from sojourn.training.run import Run
+
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+FEWEST_STEPS_BETWEEN_TRIALS = 2000
+PATIENCE = 40_000
+"""The fewest steps without progress after which a run with no budget stops."""
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """How a stage gathers steps."""
+
+    collector: Collector
+    horizon: int
+    random_steps: int = 0
+    overlap: bool = False
+    """Collect the next round while this one trains. The lag is one round, so runs still repeat."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One use of the loop. It counts simulator steps, or updates if it has no `interaction`."""
+
+    name: str
+    learner: Learner
+    source: Source
+    interaction: Interaction | None = None
+    length: float = math.inf
+    """Where the stage ends, if the budget lasts that long."""
+    charged: bool = True
+    """Whether its count comes out of the budget's steps."""
+    track_observations: bool = False
+    """Keep updating the observations' statistics."""
+
+
+def run_stage(run: Run, stage: Stage, state: State) -> State:
+    """Train until the stage or the budget ends, offering policies to the run on the way."""
+    return _Loop(run, stage, state).run()
+
+
+class _Loop:
+    def __init__(self, run: Run, stage: Stage, state: State) -> None:
+        self._run, self._stage, self._state = run, stage, jax.device_put(state)
+        self._length = min(stage.length, run.budget.steps_left if stage.charged else math.inf)
+        self._until_plateau = run.budget.open_ended and self._length == math.inf
+        self._count = self._rounds = self._last_trial = self._last_progress = 0
+        self._loss_at_progress = run.judge.best_loss if run.judge else math.inf
+        self._started = self._last_checkpoint = time.monotonic()
+        self._pending: Metrics = {}
+        acting = stage.interaction
+        returns = acting.collector.recent_returns if acting else ()
+        self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
+        self._settle()
+
+    def run(self) -> State:
+        share = 0.0
+        while share < 1 and not self._has_plateaued():
+            if self._collect():
+                self._update(share)
+            share = self._share_spent()
+            self._monitor.report(self._count, None if self._until_plateau else share)
+            if share < 1 and self._trial_is_due():
+                self._trial()
+            if time.monotonic() - self._last_checkpoint > SECONDS_BETWEEN_CHECKPOINTS:
+                self._checkpoint()
+        self._settle()
+        self._monitor.report(self._count, 1.0, force=True)
+        if self._last_trial < self._count:
+            self._trial()
+        self._checkpoint()
+        return jax.device_get(self._state)
+
+    def _collect(self) -> bool:
+        """Gather a round's steps. Returns whether it is time to learn from them."""
+        acting, rng = self._stage.interaction, self._run.rng
+        if acting is None:
+            self._advance(self._stage.source.updates)
+            return True
+        # A short run still spends most of its steps learning.
+        warmup = min(acting.random_steps, self._length / 4)
+        if self._count < warmup:
+            actions = self._policy.spaces.actions
+            steps = acting.collector.collect(
+                lambda obs: actions.random(rng, len(obs)), acting.horizon
+            )
+        else:
+            distribution = self._policy.distribution
+            steps = acting.collector.collect(
+                lambda obs: distribution(obs).explore(rng), acting.horizon
+            )
+        self._stage.source.add(steps)
+        self._advance(steps.terminated.size)
+        return self._count >= warmup
+
+    def _advance(self, count: int) -> None:
+        self._count += count
+        if self._stage.charged:
+            self._run.budget.spent_steps += count
+
+    def _update(self, share: float) -> None:
+        stage, rng = self._stage, self._run.rng
+        batches = stage.source.sample(rng)
+        keys = rng.integers(2**32, size=(stage.source.updates, 2), dtype=np.uint32)
+        self._settle()
+        # JAX returns at once and computes on its own threads.
+        self._state, self._pending = train_round(
+            stage.learner, stage.track_observations, self._state, batches, keys, np.float32(share)
+        )
+        if stage.interaction and not stage.interaction.overlap:
+            self._settle()
+        if self._rounds == 0:
+            self._started = time.monotonic()  # compiling is no part of a schedule
+        self._rounds += 1
+
+    def _settle(self) -> None:
+        """Wait for the round in flight, check it, and take its policy."""
+        if not self._pending and self._rounds:
+            return
+        self._monitor.check(self._pending)
+        self._pending = {}
+        parts = self._state.observations, self._stage.learner.actor(self._state.learner)
+        observations, actor = jax.tree.map(np.asarray, parts)
+        self._policy = Policy(observations.scaler(), actor)
+
+    def _share_spent(self) -> float:
+        used, left = time.monotonic() - self._started, self._run.seconds_to_learn
+        return min(max(self._count / self._length, used / (used + left) if left > 0 else 1), 1)
+
+    def _trial_is_due(self) -> bool:
+        """Counted in steps, not seconds, so that a seed and a step budget settle the result."""
+        judge = self._run.judge
+        if judge is None or self._stage.interaction is None or not self._rounds:
+            return False
+        wait = max(FEWEST_STEPS_BETWEEN_TRIALS, 2 * judge.heat_steps, self._count // 20)
+        return self._count - self._last_trial >= wait
+
+    def _trial(self) -> None:
+        self._settle()
+        self._last_trial = self._count
+        scores = self._run.offer(self._stage.name, self._policy)
+        if scores and (judge := self._run.judge):
+            if judge.best_loss + PROGRESS * abs(judge.best_loss) < self._loss_at_progress:
+                self._last_progress, self._loss_at_progress = self._count, judge.best_loss
+
+    def _has_plateaued(self) -> bool:
+        waited = self._last_trial - self._last_progress
+        return self._until_plateau and waited >= max(PATIENCE, self._last_progress)
+
+    def _checkpoint(self) -> None:
+        self._settle()
+        position: dict[str, Any] = {
+            "stage": self._stage.name,
+            "count": self._count,
+            "spent_steps": self._run.budget.spent_steps,
+            "rng": self._run.rng.bit_generator.state,
+        }
+        self._run.folder.save_checkpoint(self._state, position)
+        if self._run.judge is None:
+            self._run.offer(self._stage.name, self._policy)
+        self._last_checkpoint = time.monotonic()

@@ -1,0 +1,57 @@
+"""Watching a stage: metrics on disk, the progress display, and signs of divergence."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from sojourn.core.arrays import Metrics
+from sojourn.core.errors import TrainingError
+from sojourn.training.run import Run
+
+SECONDS_BETWEEN_ROWS = 1.0
+
+
+class Monitor:
+    def __init__(self, run: Run, stage: str, unit: str, returns: Sequence[float]) -> None:
+        """`returns` is a live view of the latest training episodes' returns."""
+        self._run, self._stage, self._unit, self._returns = run, stage, unit, returns
+        self._last_time, self._last_count = time.monotonic(), 0
+        self._metrics: dict[str, float] = {}
+        self._value_limit, self._warned = 0.0, False
+
+    def check(self, metrics: Metrics) -> None:
+        self._metrics = {name: float(value) for name, value in metrics.items()}
+        self._value_limit = max(self._value_limit, self._metrics.pop("value_limit", 0))
+        if broken := [name for name, value in self._metrics.items() if not math.isfinite(value)]:
+            raise TrainingError(
+                f"Training diverged: {broken[0]} is not finite after "
+                f"{self._run.budget.spent_steps:,} steps. The likely cause is a NaN or huge "
+                "reward from the environment, or too high a learning rate."
+            )
+        # The slack leaves room for an entropy bonus and for untrained critics.
+        if abs(self._metrics.get("value", 0)) > 10 * self._value_limit + 1000 and not self._warned:
+            self._warned = True
+            self._run.note(
+                "Warning: value estimates exceed what the rewards allow, so the critics are "
+                "diverging. Lower learning_rate or gamma. The best policy so far stays saved."
+            )
+
+    def report(self, count: int, share: float | None, *, force: bool = False) -> None:
+        seconds = time.monotonic() - self._last_time
+        if count == self._last_count or (seconds < SECONDS_BETWEEN_ROWS and not force):
+            return
+        speed = (count - self._last_count) / seconds
+        self._last_time, self._last_count = time.monotonic(), count
+        row = {f"{self._unit}_per_second": round(speed, 1), **self._metrics}
+        if self._returns:
+            row["training_return"] = sum(self._returns) / len(self._returns)
+        self._run.log(self._stage, row)
+
+        figures = {
+            "s": f"{self._run.budget.elapsed:.0f}",
+            self._unit: f"{count:,}",
+            "a second": f"{speed:,.0f}",
+        }
+        scores = self._run.scores or dict(list(self._metrics.items())[:1])
+        figures |= {name: f"{value:.4g}" for name, value in scores.items() if name != "loss"}
+        self._run.display.show(self._stage, share, figures)

@@ -1,0 +1,45 @@
+"""Connecting a run to a task's simulators."""
+
+from contextlib import closing
+
+from sojourn.core.machine import cores
+from sojourn.core.step import Step
+from sojourn.learners.interface import Interactive
+from sojourn.simulators.rollouts import Collector
+from sojourn.simulators.task import Task
+from sojourn.simulators.workers import WorkerSimulator
+from sojourn.training.judge import Judge, Loss
+from sojourn.training.loop import Interaction
+from sojourn.training.run import Run
+
+SURVEY_ENVS, SURVEY_HORIZON = 4, 200
+
+
+def survey(run: Run, task: Task) -> Step:
+    """A few steps of random actions, which show the scale of the observations."""
+    actions = task.spaces.actions
+    with closing(task.open(SURVEY_ENVS)) as simulator:
+        collector = Collector(simulator, actions, run.draw_seed())
+        steps = collector.collect(lambda obs: actions.random(run.rng, len(obs)), SURVEY_HORIZON)
+    return steps.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
+
+
+def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) -> Interaction:
+    """Open the environments that `learner` asks for. A `warm` start takes no random steps."""
+    spare_cores = max(cores() - learner.overlaps, 1)
+    simulator = task.open(learner.envs, spare_cores, long_lived=True)
+    run.resources.enter_context(closing(simulator))
+    where = "mujoco.batch" if task.native else "Gymnasium"
+    if isinstance(simulator, WorkerSimulator):
+        where += ", with worker processes"
+    run.note(f"Running {simulator.size} copies of {task.name} on {where}.")
+    collector = Collector(simulator, task.spaces.actions, run.draw_seed())
+    random_steps = 0 if warm else learner.random_steps()
+    return Interaction(collector, learner.horizon, random_steps, learner.overlaps)
+
+
+def appoint_judge(run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0) -> None:
+    """From now on the run keeps the policy whose episodes have the least `loss`."""
+    episodes = min(max(4000 // task.step_cap, 4), 16)
+    simulator = run.resources.enter_context(closing(task.open(episodes, cores())))
+    run.judge = Judge(simulator, loss, name, run.draw_seed(), margin)
