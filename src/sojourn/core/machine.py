@@ -1,8 +1,13 @@
 """What this process may use, and when its clock started."""
 
+import math
 import os
 import time
+from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
+
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 command_started: ContextVar[float] = ContextVar("command_started")
 """Set by the command line, so that budgets and reported times include start-up."""
@@ -13,7 +18,9 @@ def job_started() -> float:
 
 
 def cores() -> int:
-    """The cores that this process may run on, which can be fewer than the host has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use. Affinity or a container can allow fewer than exist."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no container, or no quota
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count

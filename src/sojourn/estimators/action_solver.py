@@ -1,94 +1,109 @@
 """Recovering recorded actions by trying them in the physics."""
 
-from typing import NamedTuple
-
 import numpy as np
+from scipy.spatial import KDTree
 
 from sojourn.core.step import Step
 from sojourn.simulators.twin import Twin
 
-PROBE_SIZES = (0.5, 0.25, 0.15, 0.1)
-"""How far each action is nudged to measure its effect: widely at first, to see past contacts."""
-SOLVED = 0.01
+PROBE_SIZES = (0.5, 0.2, 0.05)
+"""How far each unknown is nudged to measure its effect: widely at first, to see past contacts."""
+SOLVED = 0.002
 """A miss, in typical changes of state, below which a step needs no more work."""
-
-
-class Guess(NamedTuple):
-    action: np.ndarray
-    miss: np.ndarray
-    """How far from the recorded successor each action lands, in typical changes of state."""
+ROBUST_WIDTH = 0.05
+"""Errors beyond this count linearly, so that one badly predicted joint does not sway the rest."""
+NEIGHBOURS = 7
 
 
 class ActionSolver:
     """Finds for each step the bounded action that best reproduces its successor.
 
-    It is Levenberg-Marquardt on all steps at once, with slopes from finite differences.
+    It is Levenberg-Marquardt on all steps at once, with slopes from finite differences. A speed
+    recorded at its sensor's limit hides its true value, so its excess is an unknown too.
     """
 
     def __init__(self, twin: Twin, steps: Step) -> None:
         self.simulated = self.passes = 0
-        self._twin = twin
-        self._state, self._goal = (
-            obs[:, twin.columns].astype(float) for obs in (steps.obs, steps.next_obs)
-        )
-        self._scale = np.sqrt(np.mean((self._goal - self._state) ** 2, axis=0))
-        self._scale = np.where(self._scale > 0, self._scale, np.inf)
-        self._follows = np.roll(~steps.ended, 1) & (np.arange(len(steps.obs)) > 0)
+        self._twin, self._actions = twin, twin.actions.size
+        self._state = steps.obs[:, twin.columns].astype(float)
+        self._goal = steps.next_obs[:, twin.columns].astype(float)
+        change = np.sqrt(np.mean((self._goal - self._state) ** 2, axis=0))
+        self._scale = np.where(change > 0, change, np.inf)
         self._limits = _sensor_limits(self._goal, twin.is_velocity)
-        self._saturated = (self._state <= self._limits[0]) | (self._state >= self._limits[1])
-        self._action = np.zeros((len(self._state), twin.actions.size))
-        self._damping = np.full(len(self._state), 1e-3)
-        self._reached = self._simulate(np.arange(len(self._state)), self._action)
+
+        saturated = (self._state <= self._limits[0]) | (self._state >= self._limits[1])
+        self._clipped = np.flatnonzero(saturated.any(0))
+        rows = len(self._state)
+        self._low = np.hstack([np.full((rows, self._actions), -1), np.zeros((rows, len(self._clipped)))])
+        self._high = np.hstack([np.ones((rows, self._actions)), 4 * saturated[:, self._clipped]])
+        self._unknowns = np.zeros_like(self._low)
+        self._errors = self._try(np.arange(rows), self._unknowns)
+        self._damping = np.full(rows, 1e-3)
+        pairs = np.hstack([self._state, self._goal])
+        pairs /= pairs.std(0) + 1e-12
+        self._neighbours = KDTree(pairs).query(pairs, range(1, min(NEIGHBOURS, rows) + 1))[1]
 
     @property
-    def guess(self) -> Guess:
-        miss = np.sqrt(np.mean(self._error(slice(None), self._reached) ** 2, axis=1))
-        return Guess(self._action.astype(np.float32), miss)
+    def action(self) -> np.ndarray:
+        return self._unknowns[:, : self._actions].astype(np.float32)
+
+    @property
+    def miss(self) -> np.ndarray:
+        """How far from its recorded successor each step lands, in typical changes of state."""
+        return np.sqrt(np.mean(self._errors**2, axis=1))
 
     def refine(self) -> None:
         """One pass over the steps that are not solved yet."""
-        rows = np.flatnonzero(self.guess.miss > SOLVED)
-        action, error = self._action[rows], self._error(rows, self._reached[rows])
-        nudge = np.where(action > 0, -1, 1) * PROBE_SIZES[min(self.passes, len(PROBE_SIZES) - 1)]
-        slopes = [
-            self._error(rows, self._simulate(rows, action + nudge * axis)) - error
-            for axis in np.eye(action.shape[1])
-        ]
-        jacobian = np.stack(slopes, axis=2) / nudge[:, None]
-        gradient = np.einsum("nij,ni->nj", jacobian, error)
-        free = (abs(action) < 1) | (gradient * action > 0)
+        if self.passes:
+            self._borrow_from_neighbours()
+        rows = np.flatnonzero(self.miss > SOLVED)
+        unknowns, low, high = self._unknowns[rows], self._low[rows], self._high[rows]
+        jacobian = self._slopes(rows)
+        weight = ROBUST_WIDTH / _cost(self._errors[rows])
+        gradient = np.einsum("nij,ni->nj", jacobian, weight * self._errors[rows])
+        free = np.where(gradient > 0, unknowns > low, unknowns < high)
         jacobian *= free[:, None]
-        curvature = jacobian.mT @ jacobian + self._damping[rows, None, None] * np.eye(
-            action.shape[1]
-        )
-        proposal = (action - np.linalg.solve(curvature, (gradient * free)[..., None])[..., 0]).clip(
-            -1, 1
-        )
-
-        reached = self._simulate(rows, proposal)
-        better = (self._error(rows, reached) ** 2).sum(1) < (error**2).sum(1)
-        self._action[rows[better]], self._reached[rows[better]] = proposal[better], reached[better]
-        self._damping[rows] = np.where(
-            better, self._damping[rows] / 3, 10 * self._damping[rows] + 0.01
-        )
-        self._recover_speeds()
+        damping = self._damping[rows, None, None] * np.eye(unknowns.shape[1])
+        step = np.linalg.solve(jacobian.mT @ (weight[..., None] * jacobian) + damping, (gradient * free)[..., None])
+        better = self._propose(rows, (unknowns - step[..., 0]).clip(low, high))
+        self._damping[rows] = np.where(better, self._damping[rows] / 3, 10 * self._damping[rows] + 0.01)
         self.passes += 1
 
-    def _recover_speeds(self) -> None:
-        """A reading at its sensor's limit hides the true speed; the step before may reveal it."""
-        carried = np.roll(self._reached, 1, axis=0)
-        beyond = (carried < self._limits[0]) | (carried > self._limits[1])
-        hidden = self._saturated & self._follows[:, None] & beyond & (carried * self._state > 0)
-        rows = np.flatnonzero((hidden & (carried != self._state)).any(1))
-        self._state[hidden] = carried[hidden]
-        self._reached[rows] = self._simulate(rows, self._action[rows])
+    def _borrow_from_neighbours(self) -> None:
+        """Similar steps have similar actions, so theirs can get a step out of a local minimum."""
+        rows = np.flatnonzero(self.miss > SOLVED)
+        proposal = self._unknowns[rows]
+        proposal[:, : self._actions] = np.median(self.action[self._neighbours[rows]], axis=1)
+        self._damping[rows[self._propose(rows, proposal)]] = 1e-3
 
-    def _simulate(self, rows: np.ndarray, action: np.ndarray) -> np.ndarray:
+    def _slopes(self, rows: np.ndarray) -> np.ndarray:
+        """`[row, state, unknown]`, and zero for what is not unknown in that row."""
+        unknowns, low, high = self._unknowns[rows], self._low[rows], self._high[rows]
+        size = PROBE_SIZES[min(self.passes, len(PROBE_SIZES) - 1)]
+        row, axis = np.nonzero(high > low)
+        nudge = np.where(unknowns > (low + high) / 2, -size, size)[row, axis, None]
+        probes = self._try(rows[row], unknowns[row] + nudge * np.eye(unknowns.shape[1])[axis])
+        jacobian = np.zeros((len(rows), self._state.shape[1], unknowns.shape[1]))
+        jacobian[row, :, axis] = (probes - self._errors[rows[row]]) / nudge
+        return jacobian
+
+    def _propose(self, rows: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
+        errors = self._try(rows, unknowns)
+        better = _cost(errors).sum(1) < _cost(self._errors[rows]).sum(1)
+        self._unknowns[rows[better]], self._errors[rows[better]] = unknowns[better], errors[better]
+        return better
+
+    def _try(self, rows: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
         self.simulated += len(rows)
-        return self._twin.successors(self._state[rows], action)
+        action, excess = np.split(unknowns, [self._actions], axis=1)
+        state = self._state[rows]
+        state[:, self._clipped] *= 1 + excess
+        reached = self._twin.successors(state, action).clip(*self._limits)
+        return (reached - self._goal[rows]) / self._scale
 
-    def _error(self, rows: np.ndarray | slice, reached: np.ndarray) -> np.ndarray:
-        return (reached.clip(*self._limits) - self._goal[rows]) / self._scale
+
+def _cost(errors: np.ndarray) -> np.ndarray:
+    return np.hypot(errors, ROBUST_WIDTH)
 
 
 def _sensor_limits(states: np.ndarray, is_velocity: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from sojourn.core.step import Step, join
 from sojourn.maths.moments import Scaler
 from sojourn.maths.transport import wasserstein
 
-POINTS = 1000
+POINTS = 800
 TERMINAL_MARK = 2.0
 """How far a terminated episode is from one still running in the same state."""
 

@@ -43,7 +43,7 @@ class Anchored(OffPolicy):
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     tau: float = setting(0.02, "How fast target networks follow.", most=1)
     noise: float = setting(0.2, "Deviation of the exploration noise.", least=1e-8)
-    anchor: float = setting(3.0, "Weight of cloning against the critics' advice.")
+    anchor: float = setting(0.5, "Weight of cloning against the critics' advice.")
     critic_head_start: int = setting(1000, "Updates before the critics move the actor.", least=1)
     temperature: float = setting(0.05, "Entropy bonus for discrete actions.")
     actor_rate: float = setting(1e-3, "TEMP")

@@ -21,10 +21,10 @@ class Cloning:
 
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     batch_size: int = setting(128, "Steps in an update.", least=1)
-    learning_rate: float = setting(3e-3, "Adam's rate at the start; it falls to zero.")
+    learning_rate: float = setting(1e-2, "Adam's rate at the start; it falls to zero.")
     jitter: float = setting(0.0, "Noise added to observations, in deviations.")
-    decay: float = setting(0.0, "TEMP")
-    updates: int = setting(8000, "The fewest updates, unless the budget is smaller.", least=1)
+    decay: float = setting(3e-4, "TEMP")
+    updates: int = setting(12_000, "The fewest updates, unless the budget is smaller.", least=1)
     epochs: int = setting(20, "The fewest passes over the data, likewise.")
 
     def init(self, spaces: Spaces, rng: np.random.Generator) -> Trained[Actor]:

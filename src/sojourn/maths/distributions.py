@@ -11,7 +11,9 @@ import numpy as np
 from sojourn.core.arrays import Array, namespace
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
-HUBER_WIDTH = 0.3
+NEAR_BOUND = 0.97
+"""An inferred or rounded action this close to a bound stands for one on it."""
+HUBER_WIDTH = 0.05
 """Cloning errors beyond this grow linearly, so that a few wrong labels do little harm."""
 
 
@@ -41,10 +43,10 @@ class Gaussian(NamedTuple):
     def error(self, action: Array) -> Array:
         """Huber loss of the mean. An action on a bound is matched by any mean beyond it."""
         xp = namespace(self.mean)
-        saturated = (xp.abs(action) >= 1) & (self.mean * xp.sign(action) > 1)
+        saturated = (xp.abs(action) >= NEAR_BOUND) & (self.mean * xp.sign(action) > 1)
         miss = xp.where(saturated, 0, xp.abs(self.mean - xp.clip(action, -1, 1)))
         near = xp.minimum(miss, HUBER_WIDTH)
-        return (near * (miss - near / 2)).sum(-1)
+        return (near * (miss - near / 2)).sum(-1) / HUBER_WIDTH
 
 
 class SquashedGaussian(NamedTuple):

@@ -62,8 +62,7 @@ class Match:
     learner: Anchored = Anchored()
     discriminator: Discriminator = Discriminator("ss")
     inverse: InverseModel = InverseModel()
-    solver_passes: int = setting(8, "Passes of solving for actions in the physics; 0 for none.")
-    keep: float = setting(0.8, "TEMP")
+    solver_passes: int = setting(5, "Passes of solving for actions in the physics; 0 for none.")
 
     needs_actions = False
 
@@ -103,8 +102,6 @@ class Match:
         while solver.passes < self.solver_passes:
             solver.refine()
         run.budget.spent_steps += solver.simulated
-        guess = solver.guess
-        run.log("solve", {"miss": float(np.median(guess.miss))})
-        steps = steps._replace(action=guess.action)
-        good = guess.miss <= max(np.quantile(guess.miss, self.keep), SOLVED)
-        return steps.map(lambda field: field[good]), steps
+        run.log("solve", {"miss": float(np.median(solver.miss))})
+        steps = steps._replace(action=solver.action)
+        return steps, steps

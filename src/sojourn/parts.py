@@ -1,0 +1,26 @@
+"""The parts that methods are composed from. Pass the result as `method=`.
+
+sojourn.imitate(data, env, method=Adversarial(TD3(), Discriminator(view="ss")))
+"""
+
+from sojourn.estimators.discriminator import Discriminator
+from sojourn.estimators.inverse_model import InverseModel
+from sojourn.learners.anchored import Anchored
+from sojourn.learners.ppo import PPO
+from sojourn.learners.sac import SAC
+from sojourn.learners.td3 import TD3
+from sojourn.recipes.imitation.adversarial import Adversarial
+from sojourn.recipes.imitation.cloning import BehaviourCloning
+from sojourn.recipes.imitation.match import Match
+
+__all__ = [
+    "PPO",
+    "SAC",
+    "TD3",
+    "Adversarial",
+    "Anchored",
+    "BehaviourCloning",
+    "Discriminator",
+    "InverseModel",
+    "Match",
+]

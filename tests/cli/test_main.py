@@ -1,0 +1,131 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sojourn
+from sojourn.cli import values
+from sojourn.cli.main import COMMANDS, main
+from sojourn.training import loop
+from tests.toys import recording
+
+OWN_MODULE = """
+import gymnasium, numpy as np
+from gymnasium.envs.classic_control import PendulumEnv
+print("chatter on import")
+gymnasium.register("lab/Rig-v0", PendulumEnv, max_episode_steps=20)
+def make(g): return gymnasium.wrappers.TimeLimit(PendulumEnv(g=g), 20)
+def damp(obs): return np.clip(-obs[2:], -2, 2)
+"""
+
+
+def command(line, **environment):
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "sojourn", *line.split()],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        check=True,
+    )
+
+
+def test_a_users_own_module_from_recording_to_score(tmp_path):
+    Path("rig.py").write_text(OWN_MODULE)
+    command("record rig:damp --env rig:lab/Rig-v0 --episodes 3 --out demos.npz")
+    done = command(
+        "imitate demos.npz --env rig:make --env-kwargs g=10 --states-only --steps 512 "
+        "--simulator workers --out run --json",
+        XDG_CACHE_HOME=str(tmp_path / "cache"),
+    )
+    assert json.loads(done.stdout)["steps"] == 512
+    assert "Method: match" in done.stderr
+    assert "worker processes" in done.stderr
+    assert any((tmp_path / "cache" / "sojourn").iterdir()), "compiled programs are kept"
+    scored = command("evaluate run --env rig:lab/Rig-v0 --json")
+    assert json.loads(scored.stdout)["mean_return"] < 0
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from sojourn.cli.main import main; main(['--help']); main(['methods']);"
+        "assert not {'numpy', 'jax', 'gymnasium'} & set(sys.modules)"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert all(name in shown for name in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_help(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert "--json" in capsys.readouterr().out
+
+
+def test_methods_are_listed_with_their_settings(capsys):
+    assert main(["methods", "--json"]) == 0
+    listed = {(method["job"], method["name"]) for method in json.loads(capsys.readouterr().out)}
+    assert {("imitate", "match"), ("train", "ppo")} <= listed
+    for _, name in listed:
+        assert main(["methods", name]) == 0
+        assert "learning_rate=" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("imitate good.npz --env Hopper-v5", "does not fit"),
+        ("imitate nan.npz --env tests.toys:corridor", "nan.npz: `observations` holds NaN at episode 1"),
+        ("imitate empty.npz --env CartPole-v1", "empty.npz is empty"),
+        ("imitate missing.npz", "missing.npz does not exist"),
+        ("imitate good.npz --env Nothing-v0", "Unknown environment 'Nothing-v0'"),
+        ("imitate good.npz --out good.npz", "already exists"),
+        ("imitate good.npz --out good.npz/run", "Cannot make the run folder"),
+        ("imitate good.npz --settings speed=11", "Unknown setting 'speed'"),
+        ("train --env CartPole-v1 --env-kwargs oops", "KEY=VALUE"),
+        ("imitat", "Did you mean 'imitate'"),
+    ],
+)
+def test_bad_input_gives_one_message_before_anything_compiles(line, message, capfd, monkeypatch):
+    data = recording()
+    np.savez("good.npz", **data)
+    data["observations"][33, 0] = np.nan
+    np.savez("nan.npz", **data)
+    Path("empty.npz").touch()
+    monkeypatch.delattr(loop, "train_round")
+    assert main(line.split()) == 2
+    printed = capfd.readouterr()
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert message in printed.err
+    assert not Path("runs").exists()
+
+
+def test_a_failed_run_exits_with_one(capsys):
+    line = "train --env Pendulum-v1 --method ppo --steps 9000 --settings learning_rate=1e30"
+    assert main(line.split()) == 1
+    assert "diverged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--action-bounds -3 4", "1 continuous in [-3, 4]"),
+        ("--action-bounds=-3,4", "1 continuous in [-3, 4]"),
+        ("--discrete", "discrete from 0 to 1"),
+        ("--discrete 4", "discrete from 0 to 3"),
+    ],
+)
+def test_spaces_can_be_declared(flags, expected):
+    data = recording()
+    np.savez("log.npz", **data | {"actions": data["actions"].round()})
+    assert main(f"imitate log.npz --steps 1 --out run {flags}".split()) == 0
+    assert str(sojourn.load_policy("run").spaces.actions) == expected
+
+
+def test_pairs_are_read_as_people_type_them():
+    expected = {"g": 9.8, "xml_file": "./my robot.xml", "range": (1, 2), "on": True}
+    assert values.pairs(["g=9.8,xml_file=./my robot.xml", "range=1,2,on=true"]) == expected
+    assert values.pairs(['{"g": 9.8}', "on=False"]) == {"g": 9.8, "on": False}

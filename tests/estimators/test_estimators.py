@@ -1,0 +1,77 @@
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformAction, TransformReward
+
+from sojourn.core.step import Step
+from sojourn.estimators.action_solver import ActionSolver
+from sojourn.estimators.distance import VisitationDistance
+from sojourn.maths.moments import Scaler
+from sojourn.parts import Discriminator, InverseModel
+from sojourn.simulators.rollouts import Collector
+from sojourn.simulators.task import Task
+from sojourn.simulators.twin import find_twin
+from tests.toys import plain_spaces
+
+
+def moves(obs, action=None, terminated=False):
+    obs = np.float32(obs).reshape(-1, 1)
+    action = np.zeros_like(obs) if action is None else action
+    last = np.arange(len(obs)) == len(obs) - 1
+    return Step(obs, action, None, obs + 0.1 * action, last & terminated, last & (not terminated))
+
+
+def test_the_discriminator_finds_the_log_density_ratio():
+    rng, discriminator = np.random.default_rng(0), Discriminator("s", hidden=(16,), penalty=0, learning_rate=3e-3)
+    ours, target = moves(rng.normal(0, 1, 8000)), moves(rng.normal(1, 1, 8000))
+    state = discriminator.init(plain_spaces(1), ours, rng)
+    fit = jax.jit(discriminator.fit)
+    for _ in range(400):
+        state, _ = fit(state, ours, target, jax.random.key(0))
+    probes = np.array([-0.5, 0.5, 1.5])
+    np.testing.assert_allclose(discriminator.score(state, moves(probes)), probes - 0.5, atol=0.15)
+
+
+def test_the_inverse_model_recovers_actions():
+    rng, model = np.random.default_rng(0), InverseModel()
+    steps = moves(rng.normal(size=256), rng.uniform(-1, 1, (256, 1)).astype(np.float32))
+    state, fit = model.init(plain_spaces(1), steps, rng), jax.jit(model.fit)
+    for _ in range(400):
+        state, _ = fit(state, steps)
+    assert abs(model.label(state, steps._replace(action=None)).action - steps.action).mean() < 0.05
+
+
+def test_the_distance_sees_shifts_falls_and_where_an_episode_ends():
+    unscaled, line = Scaler(np.zeros(1), np.ones(1)), np.linspace(0, 1, 100)
+    distance = VisitationDistance(moves(line), unscaled, horizon=100)
+    assert distance([moves(line)]) == 0
+    assert distance([moves(line + 0.3)]) == pytest.approx(0.3, abs=1e-3)
+    assert distance([moves(line[:20], terminated=True)]) > distance([moves(line[:80], terminated=True)]) > 0.3
+
+    distance = VisitationDistance(moves(line, terminated=True), unscaled, horizon=300)
+    slower, elsewhere = np.linspace(0, 1, 120), np.linspace(0, -1, 100)
+    assert distance([moves(slower, terminated=True)]) < 0.2 < distance([moves(elsewhere, terminated=True)])
+
+
+@pytest.mark.parametrize("env_id", ["HalfCheetah-v5", "Walker2d-v5", "InvertedPendulum-v5"])
+def test_solving_recovers_the_actions_that_were_taken(env_id):
+    task, rng = Task(env_id), np.random.default_rng(0)
+    actions = task.spaces.actions
+    steps = Collector(task.open(1), actions, 0).collect(lambda _: actions.random(rng, 1), 200)
+    steps = steps.map(lambda field: field[:, 0])
+    solver = ActionSolver(find_twin(task, 1), steps._replace(action=None))
+    for _ in range(6):
+        solver.refine()
+    assert np.median(abs(solver.action - steps.action).max(1)) < 0.02
+
+
+def test_only_physics_that_the_observations_reveal_has_a_twin():
+    def hopper():
+        return gymnasium.make("Hopper-v5")
+
+    assert find_twin(Task(lambda: TransformReward(hopper(), lambda _: 0.0)), 1)
+    assert find_twin(Task("Ant-v5"), 1)
+    assert find_twin(Task(lambda: TransformAction(hopper(), lambda a: -a, None)), 1) is None
+    assert find_twin(Task("Reacher-v5"), 1) is None
+    assert find_twin(Task("Pendulum-v1"), 1) is None

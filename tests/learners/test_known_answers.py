@@ -1,0 +1,66 @@
+"""Learners on fixed batches whose right answer is known."""
+
+import jax
+import numpy as np
+import pytest
+
+from sojourn.core.step import Batch, Step
+from sojourn.learners.critics import q_values
+from sojourn.maths.moments import Moments
+from sojourn.parts import PPO, SAC, TD3, Anchored
+from sojourn.training.round import State, train_round
+from tests.toys import plain_spaces
+
+UNSCALED = Moments(np.zeros(2, np.float32), np.ones(2, np.float32), np.float32(1))
+OBS = np.float32([[1, 0], [0, 1], [1, 1]] * 8)
+
+
+def repeat(learner, state, batch, updates):
+    batches = jax.tree.map(lambda field: np.stack([field] * updates), batch)
+    keys = np.random.default_rng(0).integers(2**32, size=(updates, 2), dtype=np.uint32)
+    state, metrics = train_round(learner, False, State(UNSCALED, state), batches, keys, np.float32(0))
+    return state.learner, metrics
+
+
+def loops(action):
+    """Three states that pay 1 and lead to themselves: one times out, one terminates, one both."""
+    terminated, truncated = OBS.T[::-1] > 0
+    steps = Step(OBS, action, np.ones(24, np.float32), OBS, terminated, truncated)
+    return steps.map(lambda field: field[None])
+
+
+@pytest.mark.parametrize(
+    ("kind", "discrete"), [(SAC, False), (SAC, True), (TD3, False), (Anchored, False), (Anchored, True)]
+)
+def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
+    options = {"temperature": 1e-8} if kind is SAC else {}
+    learner = kind(gamma=0.5, hidden=(32,), batch_size=24, tau=0.1, learning_rate=3e-3, **options)
+    spread = np.arange(24) // 3
+    action = spread % 2 if discrete else np.float32(spread / 3.5 - 1)[:, None]
+    steps, spaces = loops(action), plain_spaces(2, 1 + discrete, discrete)
+    state, _ = repeat(learner, learner.init(spaces, np.random.default_rng(0)), Batch(steps, None, steps), 900)
+    values = q_values(state.critics.online, OBS, jax.numpy.asarray(action)).mean(0)
+    np.testing.assert_allclose(values.reshape(8, 3).mean(0), [2, 1, 1], atol=0.1)
+
+
+def test_ppo_values_bootstrap_at_time_limits_only():
+    learner = PPO(gamma=0.5, hidden=(32,), learning_rate=3e-3)
+    start = learner.init(plain_spaces(), np.random.default_rng(0))
+    state, _ = repeat(learner, start, Batch(loops(np.zeros((24, 1), np.float32))), 60)
+    values = state.returns.mean + state.returns.deviation * state.critic.model(OBS[:3])[:, 0]
+    np.testing.assert_allclose(values, [2, 1, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(("rows", "batch_size"), [(24, 8), (25, 8), (6, 256)])
+def test_each_ppo_epoch_uses_a_row_at_most_once(rows, batch_size):
+    order = np.asarray(PPO(epochs=3, batch_size=batch_size)._minibatches(jax.random.key(0), rows))
+    for epoch in order.reshape(3, -1):
+        assert len(set(epoch)) == len(epoch) > rows - batch_size
+    assert (order[0] != order[len(order) // 3]).any()
+
+
+def test_a_warm_start_acts_as_its_source_did():
+    spaces, rng = plain_spaces(), np.random.default_rng(0)
+    source = PPO(hidden=(5,)).init(spaces, rng).actor.model
+    state = Anchored().init(spaces, rng, source)
+    np.testing.assert_array_equal(Anchored().actor(state)(OBS).mode(), source(OBS).mode())

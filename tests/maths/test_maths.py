@@ -1,0 +1,105 @@
+from itertools import permutations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sojourn.core.step import Step
+from sojourn.maths.distributions import Categorical, Gaussian, SquashedGaussian
+from sojourn.maths.moments import Moments
+from sojourn.maths.returns import advantages, n_step
+from sojourn.maths.transport import wasserstein
+
+generators = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def random_steps(rng, times=4, envs=5):
+    reward, obs, next_obs = rng.normal(size=(3, times, envs)).astype(np.float32)
+    terminated, truncated = rng.random((2, times, envs)) < 0.25
+    return Step(obs[..., None], obs, reward, next_obs[..., None], terminated, truncated)
+
+
+def return_from(steps, start, env, gamma):
+    """The definition, with an observation as its own value. Only termination stops a bootstrap."""
+    total = 0.0
+    for t in range(start, len(steps.reward)):
+        total += gamma ** (t - start) * steps.reward[t, env]
+        if steps.terminated[t, env]:
+            return total
+        if steps.truncated[t, env]:
+            break
+    return total + gamma ** (t - start + 1) * steps.next_obs[t, env, 0]
+
+
+@given(generators)
+def test_n_step_backups_follow_the_definition(rng):
+    steps = random_steps(rng)
+    backup = n_step(steps, 0.9)
+    expected = [return_from(steps, 0, env, 0.9) for env in range(5)]
+    found = backup.reward + backup.discount * backup.next_obs[:, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@given(generators)
+def test_advantages_at_lambda_one_are_returns_less_values(rng):
+    steps = random_steps(rng)
+    steps.obs[1:] = np.where(steps.ended[:-1, :, None], steps.obs[1:], steps.next_obs[:-1])
+    value = steps.obs[..., 0]
+    found = jax.jit(advantages)(steps, value, steps.next_obs[..., 0], 0.9, 1.0)
+    expected = [[return_from(steps, t, env, 0.9) for env in range(5)] for t in range(4)]
+    np.testing.assert_allclose(found + value, expected, atol=1e-5)
+
+
+@given(generators, st.integers(1, 19))
+def test_merged_moments_equal_those_of_all_rows(rng, cut):
+    rows = (rng.normal(size=(20, 3)) * [1e-3, 1, 1e3] + [0, 50, 1e5]).astype(np.float32)
+    merged = Moments.of(rows[:cut]).merged(rows[cut:])
+    np.testing.assert_allclose(merged.variance, rows.var(0, dtype=float), rtol=1e-3)
+    np.testing.assert_allclose(merged.mean, rows.mean(0, dtype=float), rtol=1e-5, atol=1e-8)
+
+
+@given(generators, st.floats(1e-6, 1e6))
+def test_standardising_ignores_units_and_constant_features(rng, unit):
+    rows = np.column_stack([rng.normal(size=50), np.full(50, 0.1)]).astype(np.float32)
+    scaled = rows * np.float32(unit)
+    found = Moments.of(scaled).merged(scaled).scaler()(scaled)
+    np.testing.assert_allclose(found, Moments.of(rows).scaler()(rows), atol=1e-4)
+    assert not found[:, 1].any()
+
+
+@given(generators)
+def test_densities_match_scipy_on_host_and_device(rng):
+    mean, log_std, noise = rng.normal(size=(3, 4)).astype(np.float32) / 2
+    raw, normal = mean + np.exp(log_std) * noise, stats.norm(mean, np.exp(log_std))
+    squashed = (normal.logpdf(raw) - np.log(1 - np.tanh(raw.astype(float)) ** 2)).sum()
+    for array in (np.asarray, jnp.asarray):
+        gaussian = Gaussian(array(mean), array(log_std))
+        assert gaussian.log_prob(array(raw)) == pytest.approx(normal.logpdf(raw).sum(), abs=1e-4)
+        assert gaussian.entropy() == pytest.approx(normal.entropy().sum(), abs=1e-4)
+        found = SquashedGaussian(gaussian).sample_and_log_prob(array(noise))[1]
+        assert found == pytest.approx(squashed, abs=1e-4)
+
+
+def test_losses_stay_finite_at_the_bounds():
+    saturated = Gaussian(jnp.array([40.0]), jnp.zeros(1))
+    assert np.isfinite(SquashedGaussian(saturated).sample_and_log_prob(jnp.zeros(1))[1])
+    assert saturated.error(jnp.ones(1)) == 0
+    assert saturated.error(-jnp.ones(1)) == pytest.approx(41, abs=0.1)
+
+
+def test_categorical_samples_follow_its_probabilities():
+    choice = Categorical(np.tile(np.log([0.1, 0.2, 0.7]) + 100, (20_000, 1)))
+    counts = np.bincount(choice.explore(np.random.default_rng(0)))
+    np.testing.assert_allclose(counts / 20_000, [0.1, 0.2, 0.7], atol=0.01)
+    assert choice.entropy()[0] == pytest.approx(stats.entropy([0.1, 0.2, 0.7]))
+
+
+@given(generators)
+def test_wasserstein_is_the_cost_of_the_best_pairing(rng):
+    ours, theirs = rng.normal(size=(2, 5, 3))
+    costs = [np.linalg.norm(ours - theirs[list(p)], axis=1).mean() for p in permutations(range(5))]
+    assert wasserstein(ours, theirs) == pytest.approx(min(costs))

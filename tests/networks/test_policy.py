@@ -1,0 +1,86 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+import sojourn
+from sojourn.maths.moments import Moments
+from sojourn.networks.actor import Actor
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import METADATA_KEY, save_policy
+from tests.toys import plain_spaces
+
+OBS = np.random.default_rng(0).normal(3, 2, (6, 2)).astype(np.float32)
+
+
+def make_policy(head="gaussian"):
+    spaces = plain_spaces(2, 3, discrete=head == "categorical")
+    actor = Actor.create(np.random.default_rng(1), spaces, (8, 8), "relu", head)
+    return Policy(Moments.of(OBS).scaler(), jax.tree.map(lambda weight: 3 * weight, actor))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    save_policy(make_policy(), tmp_path / "policy.safetensors")
+    return tmp_path / "policy.safetensors"
+
+
+def rewrite(path, change):
+    with safe_open(path, "numpy") as file:
+        tensors, description = file.get_tensors(), json.loads(file.metadata()[METADATA_KEY])
+    change(tensors, description)
+    save_file(tensors, path, {METADATA_KEY: json.dumps(description)})
+
+
+@pytest.mark.parametrize("head", ["gaussian", "tanh-gaussian", "squashed", "categorical"])
+def test_host_device_and_saved_policies_agree(head, tmp_path):
+    policy = make_policy(head)
+    compiled = jax.jit(lambda actor, obs: actor(obs).mode())(policy.actor, policy.scaler(OBS))
+    np.testing.assert_allclose(policy(OBS), compiled, atol=1e-3)
+    save_policy(policy, tmp_path / "p")
+    np.testing.assert_array_equal(sojourn.load_policy("p")(OBS), policy(OBS))
+    np.testing.assert_allclose(policy(OBS[2].tolist()), policy(OBS)[2], atol=1e-6)
+
+
+def test_a_fresh_process_needs_no_simulator(saved):
+    script = (
+        "import sys, sojourn; policy = sojourn.load_policy('.'); policy.reset();"
+        "assert not {'gymnasium', 'mujoco'} & set(sys.modules); print(policy([1, 2]).tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script])
+    assert json.loads(printed) == make_policy()([1, 2]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors, _: tensors.pop("scaler.mean"), "lacks 'scaler.mean'"),
+        (lambda tensors, _: tensors.update({"scaler.gain": np.ones(1)}), "statistics"),
+        (lambda tensors, _: tensors.update({"layers.0.bias": np.full(8, np.nan)}), "NaN"),
+        (lambda _, description: description.update(format_version=99), "version 99.*Upgrade"),
+        (lambda _, description: description.update(head="os:system"), "unknown head"),
+    ],
+)
+def test_damaged_and_newer_files_fail_plainly(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(sojourn.InputError, match=message):
+        sojourn.load_policy(saved)
+
+
+def test_truncated_and_pickled_files_are_refused(saved):
+    for content in (saved.read_bytes()[:-9], pickle.dumps({"weights": 1}), b""):
+        saved.write_bytes(content)
+        with pytest.raises(sojourn.InputError, match="not a whole Sojourn policy"):
+            sojourn.load_policy(saved)
+
+
+@pytest.mark.parametrize(("obs", "message"), [([1, 2, 3], r"shape \(2,\)"), ([1, np.nan], "NaN")])
+def test_a_bad_observation_gets_no_action(obs, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        make_policy()(obs)

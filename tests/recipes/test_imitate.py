@@ -1,0 +1,171 @@
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformReward
+
+import sojourn
+from sojourn.parts import TD3, Adversarial, Discriminator
+from tests.toys import (
+    Nested,
+    corridor,
+    leave,
+    metrics,
+    policy_bytes,
+    recording,
+    seek,
+    seek_discretely,
+)
+
+STEPS = {"match": 6000, "bc": 1000, "gail": 40_000, "gail-s": 40_000, "gaifo": 40_000, "dac": 8000}
+USES_ACTIONS = ("bc", "gail", "dac")
+
+
+def imitate(data, env=corridor, method="match", **options):
+    defaults = {"steps": STEPS.get(method), "states_only": method not in USES_ACTIONS, "quiet": True}
+    return sojourn.imitate(data, env, method=method, **defaults | options)
+
+
+def score(policy, env=corridor):
+    """0 for standing still in the corridor, 1 for its expert."""
+    still, expert, found = (
+        sojourn.evaluate(*pair, episodes=40).mean_return
+        for pair in ((lambda _: [0.0], corridor), (seek, corridor), (policy, env))
+    )
+    return (found - still) / (expert - still)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("method", STEPS)
+def test_every_method_learns(method, discrete):
+    env = partial(corridor, discrete=discrete)
+    data = recording(seek_discretely if discrete else seek, env)
+    assert score(imitate(data, env, method), env) > 0.85
+
+
+@pytest.mark.parametrize("method", ["match", "gaifo", "dac"])
+def test_the_demonstrations_decide_whether_ending_is_good(method):
+    """Staying alive is covered above, in the same corridor with the same reward."""
+    leaver = sojourn.evaluate(imitate(recording(leave), method=method), corridor)
+    assert leaver.truncated == 0
+    assert leaver.mean_length < 1.3 * sojourn.evaluate(leave, corridor).mean_length
+
+
+def test_matching_alone_finishes_fast_when_shown_to():
+    """Without cloning to lean on, a reward that only paid for staying alive would linger."""
+    run = imitate(recording(leave), steps=12_000, settings={"learner.anchor": 0})
+    assert sojourn.evaluate(run, corridor).mean_length < 14
+
+
+def test_units_and_bounds_barely_matter():
+    env = partial(corridor, unit=1e6, offset=5e6, low=200.0, high=260.0)
+    data = recording(lambda obs: 230 + 30 * seek((obs - 5e6) / 1e6), env)
+    assert score(imitate(data, env), env) > 0.95
+
+
+@pytest.mark.parametrize("method", ["match", "gail", "dac"])
+def test_the_reward_reaches_neither_training_nor_selection(method):
+    def nonsense():
+        return TransformReward(corridor(), lambda reward: np.nan if reward > 0.9 else -1e9 * reward)
+
+    data = recording()
+    other_rewards = data | {"rewards": -data["rewards"]}
+    runs = imitate(data, corridor, method), imitate(other_rewards, nonsense, method)
+    assert policy_bytes(runs[0]) == policy_bytes(runs[1])
+
+
+def test_native_and_wrapped_mujoco_give_the_same_policy():
+    def wrapped():
+        return TransformReward(gymnasium.make("Hopper-v5"), lambda reward: -reward)
+
+    data = recording(lambda obs: np.tanh(obs[2:5] + 0.3), "Hopper-v5", episodes=4)
+    options = {"steps": 9000, "settings": {"cloning.updates": 500}}
+    native, plain = imitate(data, "Hopper-v5", **options), imitate(data, wrapped, **options)
+    assert {row["stage"] for row in metrics(native)} == {"solve", "clone", "match"}
+    assert "mujoco.batch" in native.notes[-1]
+    assert "on Gymnasium" in plain.notes[-1]
+    assert policy_bytes(native) == policy_bytes(plain)
+
+
+def test_with_actions_match_never_ends_further_away_than_its_clone():
+    wrecking = {"learner.anchor": 0, "learner.critic_head_start": 1, "learner.learning_rate": 0.3}
+    run = imitate(recording(), states_only=False, settings=wrecking)
+    clone, *later = (row for row in metrics(run) if "kept" in row)
+    assert clone["stage"] == "clone"
+    assert max(row["distance"] for row in later) > 2 * clone["distance"]
+    assert run.distance <= clone["distance"]
+    assert score(run) > 0.98
+
+
+def test_with_no_budget_it_stops_when_the_distance_stops_falling():
+    run = imitate(recording(), steps=None)
+    assert score(run) > 0.95
+    assert 40_000 <= run.steps < 200_000
+
+
+def test_without_a_simulator_it_clones_within_the_demonstrated_range():
+    run = sojourn.imitate(recording(), steps=1000, quiet=True)
+    assert score(run) > 0.98
+    assert run.mean_return is None
+    assert any("Inferred from the data" in note for note in run.notes)
+    assert -1e-6 <= run.policy([1e3, 7])[0] <= 1
+
+
+def test_one_short_demonstration_is_enough_to_clone():
+    run = sojourn.imitate(recording(episodes=1), steps=500, quiet=True)
+    assert any("exceeds the 30 steps" in note for note in run.notes)
+    assert abs(run.policy([0.5, 7])[0]) < 0.1
+
+
+def test_the_tasks_choices_rule_even_if_never_demonstrated():
+    env = partial(corridor, discrete=True)
+    policy = imitate(recording(lambda _: 6, env), env, "bc").policy
+    assert (policy.spaces.actions.size, policy([0, 7])) == (3, 6)
+
+
+def test_dict_observations_work_from_recording_to_policy():
+    data = recording(lambda obs: seek(obs["x"]), Nested)
+    assert data["observations/extra/image"].dtype == np.uint8
+    assert score(imitate(data, Nested), Nested) > 0.9
+    with pytest.raises(sojourn.InputError, match="lacks 'x'"):
+        imitate({key: value for key, value in data.items() if not key.endswith("/x")}, Nested)
+
+
+def test_a_method_can_be_composed_from_parts():
+    method = Adversarial(TD3(gamma=0.95, hidden=(64, 64), noise=0.3), Discriminator("ss"))
+    assert score(imitate(recording(), method=method, steps=10_000)) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "gail", "states_only": True}, "gail needs actions.*match, gail-s, gaifo"),
+        ({"method": "match", "env": None}, "Cloning needs actions.*pass --env"),
+        ({"method": "gail", "env": None}, "needs a simulator"),
+        ({"method": "ppo"}, "Unknown method for imitate"),
+        ({"env": "Pendulum-v1"}, r"shape \(2,\), but the task's have shape \(3,\)"),
+        ({"method": "bc", "env": partial(corridor, discrete=True)}, "action at episode 0, step 0"),
+        ({"env": partial(corridor, high=np.inf)}, "--action-bounds"),
+        ({"steps": 0}, "steps must be"),
+        ({"seconds": -1}, "seconds must be"),
+    ],
+)
+def test_refusals_come_before_a_run_starts(options, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        imitate(recording(), **options)
+    assert not Path("runs").exists()
+
+
+def test_real_demonstrations_from_states_alone(shared):
+    path = shared / "mujoco" / "halfcheetah_v4_expert.npz"
+    run = imitate(path, "HalfCheetah-v4", steps=60_000)
+    assert sojourn.evaluate(run, "HalfCheetah-v4", simulator="gymnasium", episodes=3).mean_return > 0.9 * 4034.8
+
+
+def test_the_demo_learns_to_hop():
+    recorded = np.load(Path(sojourn.__file__).parent / "assets" / "hopper_states.npz")
+    assert "actions" not in recorded
+    expert = recorded["rewards"].sum() / recorded["timeouts"].sum()
+    assert sojourn.demo(steps=80_000, quiet=True).mean_return > 0.8 * expert

@@ -1,0 +1,130 @@
+"""Tiny environments with known answers, and shortcuts for running jobs on them."""
+
+import json
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.wrappers import TimeLimit
+
+import sojourn
+from sojourn.core.spaces import ContinuousActions, DiscreteActions, Field, Observations, Spaces
+from sojourn.core.step import Step
+
+
+class Counter(gymnasium.Env):
+    """Observes (steps so far, a number drawn at reset) and pays 1 a step.
+
+    Terminates after a drawn number of steps from `lengths`, or never.
+    """
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, lengths=None):
+        self.lengths = lengths
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length = self.np_random.choice(self.lengths) if self.lengths else np.inf
+        self.obs = np.array([0.0, self.np_random.random()])
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs[0] += 1  # in place, as careless environments do
+        ended = bool(self.obs[0] >= self.length)
+        return self.obs, 1.0, ended, False, {"is_success": ended and self.length > 2}
+
+
+class Corridor(gymnasium.Env):
+    """A point that the action pushes along a line. Passing either end terminates.
+
+    It pays for being near `goal`. `unit` and `offset` change how the position is reported.
+    """
+
+    def __init__(self, discrete=False, goal=0.5, unit=1.0, offset=0.0, low=-1.0, high=1.0):
+        self.discrete, self.goal, self.unit, self.offset = discrete, goal, unit, offset
+        self.observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+        self.action_space = Discrete(3, start=4) if discrete else Box(low, high, (1,))
+
+    def observe(self):
+        return np.array([self.offset + self.unit * self.x, 7.0])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.4, 0.4)
+        return self.observe(), {}
+
+    def step(self, action):
+        space = self.action_space
+        assert space.contains(np.asarray(action, space.dtype))
+        if self.discrete:
+            push = action - 5
+        elif space.is_bounded():
+            push = np.interp(action[0], [space.low[0], space.high[0]], [-1, 1])
+        else:
+            push = np.clip(action[0], -1, 1)
+        self.x += 0.1 * float(push)
+        return self.observe(), 1 - abs(self.x - self.goal), bool(abs(self.x) > 1), False, {}
+
+
+def corridor(**options):
+    return TimeLimit(Corridor(**options), 30)
+
+
+class Nested(gymnasium.ObservationWrapper):
+    """The corridor, seen as a dict with a byte image and a discrete field."""
+
+    def __init__(self):
+        super().__init__(corridor())
+        image = Box(0, 255, (2, 3, 1), np.uint8)
+        self.observation_space = Dict(x=Box(-2, 2, (1,)), extra=Dict(image=image, side=Discrete(2)))
+
+    def observation(self, obs):
+        image = np.full((2, 3, 1), np.clip(128 + 100 * obs[0], 0, 255), np.uint8)
+        return {"x": obs[:1].astype(np.float32), "extra": {"side": int(obs[0] > 0), "image": image}}
+
+
+def seek(obs):
+    """The corridor's expert: go to 0.5 and stay."""
+    return np.clip(10 * (0.5 - obs[:1]), -1, 1)
+
+
+def seek_discretely(obs):
+    return 5 + int(np.round(seek(obs)[0]))
+
+
+def leave(obs):
+    return np.ones(1)
+
+
+def recording(policy=seek, env=corridor, episodes=10, **options):
+    """A policy's episodes as a dict of arrays."""
+    path = f"recording-{np.random.default_rng().integers(2**62)}.npz"
+    sojourn.record(policy, env, out=path, episodes=episodes, seed=900, **options)
+    with np.load(path) as file:
+        return dict(file)
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
+
+
+def policy_bytes(run):
+    return (run.path / "policy.safetensors").read_bytes()
+
+
+def plain_spaces(observations=2, actions=1, discrete=False):
+    box = ContinuousActions((-1.0,) * actions, (1.0,) * actions, (actions,))
+    layout = Observations((Field((), (observations,)),))
+    return Spaces(layout, DiscreteActions(actions) if discrete else box)
+
+
+def numbered_steps(times, envs=1, first=0):
+    """`[times, envs]` steps whose observation is (time, env), with no episode ends."""
+    obs = np.stack(np.meshgrid(first + np.arange(times), np.arange(envs), indexing="ij"), -1)
+    obs, never = obs.astype(np.float32), np.zeros((times, envs), bool)
+    return Step(obs, obs[..., :1], obs[..., 0], obs + np.float32([1, 0]), never, never.copy())
+
+
+gymnasium.register("toys/Corridor-v0", Corridor, max_episode_steps=30)

@@ -1,0 +1,114 @@
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.wrappers import TimeLimit
+from safetensors import safe_open
+
+import sojourn
+from sojourn.networks.policy import Policy
+from sojourn.simulators.rollouts import mean_return
+from sojourn.simulators.task import Task
+from sojourn.training import loop
+from sojourn.training.budget import Budget
+from sojourn.training.judge import HEATS, Judge
+from sojourn.training.monitor import Monitor
+from sojourn.training.run import start_run
+from tests.toys import Corridor, corridor, metrics, policy_bytes
+
+
+def train(env=corridor, **options):
+    return sojourn.train(env, **{"method": "ppo", "steps": 4096, "quiet": True} | options)
+
+
+def test_a_run_folder_tells_what_happened():
+    run = train(out="run")
+    record = json.loads(Path("run/run.json").read_text())
+    assert (record["status"], record["result"]["steps"], record["settings"]["epochs"]) == ("finished", 4096, 10)
+    assert {"kl", "steps_per_second", "return", "training_return"} <= set().union(*metrics(run))
+    with safe_open("run/checkpoint.safetensors", "numpy") as checkpoint:
+        assert checkpoint.get_tensor("learner.actor.adam.count") == 2 * 10 * 8
+    assert len(list(run.path.iterdir())) == 4
+
+
+def test_an_existing_run_is_never_overwritten():
+    Path("empty").mkdir()
+    before = policy_bytes(run := train(out="empty"))
+    with pytest.raises(sojourn.InputError, match="never overwritten"):
+        train(out="empty", seed=1)
+    assert policy_bytes(run) == before
+    assert train().path != train().path
+
+
+def test_a_seed_settles_the_policy_and_leaves_global_randomness_alone():
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    first, second, other = (policy_bytes(train(seed=seed)) for seed in (1, 1, 2))
+    assert first == second != other
+    np.testing.assert_equal((random.getstate(), np.random.get_state()), before)  # noqa: NPY002
+
+
+def test_trials_do_not_disturb_training(monkeypatch):
+    def checkpoint():
+        return (train(steps=8192).path / "checkpoint.safetensors").read_bytes()
+
+    with_trials = checkpoint()
+    monkeypatch.setattr(loop, "FEWEST_STEPS_BETWEEN_TRIALS", 10**9)
+    assert checkpoint() == with_trials
+
+
+def test_a_spent_clock_still_leaves_a_policy():
+    run = train(steps=None, seconds=0.01)
+    assert run.steps == 2048
+    assert run.policy([0, 7]).shape == (1,)
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_policy():
+    class Decaying(Corridor):
+        age = 0
+
+        def step(self, action):
+            self.age += 1
+            obs, reward, *rest = super().step(action)
+            return obs, reward if self.age < 700 else np.nan, *rest
+
+    with pytest.raises(sojourn.TrainingError, match="not finite.*reward"):
+        train(lambda: TimeLimit(Decaying(), 30), steps=50_000, out="run")
+    assert np.isfinite(sojourn.load_policy("run")([0, 7])).all()
+    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+
+
+def test_values_beyond_the_rewards_reach_are_warned_of_once():
+    with start_run({"job": "train", "method": "sac", "seed": 0}, Budget(), None, True) as run:
+        monitor = Monitor(run, "train", "steps", ())
+        for value in (90, 1e6, 1e7):
+            monitor.check({"value": value, "value_limit": 100})
+            assert len(run.notes) == (value > 100)
+
+
+class Constant:
+    """Stands in for an actor that always pushes the same way."""
+
+    def __init__(self, spaces, push):
+        self.spaces, self.push = spaces, push
+
+    def __call__(self, obs):
+        self.count = len(obs)
+        return self
+
+    def mode(self):
+        return np.full((self.count, 1), self.push)
+
+
+def test_the_best_policy_survives_a_collapse_and_is_scored_on_fresh_starts():
+    task = Task(corridor)
+    judge = Judge(task.open(4), lambda episodes: -mean_return(episodes), "loss", 0, margin=0.02)
+    poor, good, barely_better, collapsed = (
+        Policy(lambda obs: obs, Constant(task.spaces, push)) for push in (-0.1, 0.1, 0.101, -1)
+    )
+    for candidate in (poor, good, barely_better, collapsed):
+        judge.consider(candidate, np.inf)
+    assert judge.best is good
+    heats = [judge.play(good, heat, np.inf) for heat in range(HEATS + 1)]
+    assert len({episode.steps.obs[0, 0] for heat in heats for episode in heat}) == 4 * (HEATS + 1)
