@@ -78,7 +78,10 @@ def test_methods_are_listed_with_their_settings(capsys):
     ("line", "message"),
     [
         ("imitate good.npz --env Hopper-v5", "does not fit"),
-        ("imitate nan.npz --env tests.toys:corridor", "nan.npz: `observations` holds NaN at episode 1"),
+        (
+            "imitate nan.npz --env tests.toys:corridor",
+            "nan.npz: `observations` holds NaN at episode 1",
+        ),
         ("imitate empty.npz --env CartPole-v1", "empty.npz is empty"),
         ("imitate missing.npz", "missing.npz does not exist"),
         ("imitate good.npz --env Nothing-v0", "Unknown environment 'Nothing-v0'"),

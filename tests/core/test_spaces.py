@@ -24,7 +24,9 @@ def test_scaling_round_trips_and_respects_the_bounds(low, width, unit):
     in_task = actions.to_task(np.array([[unit, unit]]))
     assert low <= in_task[0, 0] <= low + width
     assert in_task[0, 1] == max(unit, 0)
-    assert actions.to_unit(in_task)[0] == pytest.approx([np.clip(unit, -1, 1), max(unit, 0)], abs=1e-5)
+    assert actions.to_unit(in_task)[0] == pytest.approx(
+        [np.clip(unit, -1, 1), max(unit, 0)], abs=1e-5
+    )
 
 
 def test_the_largest_float_means_unbounded():

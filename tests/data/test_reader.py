@@ -94,7 +94,10 @@ def spoiled(key, row, value):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (spoiled("observations", 6, np.nan), "`observations` holds NaN at episode 1, step 2, column 1"),
+        (
+            spoiled("observations", 6, np.nan),
+            "`observations` holds NaN at episode 1, step 2, column 1",
+        ),
         (spoiled("actions", 3, np.inf), "`actions` holds infinity at episode 0, step 3, column 0"),
         (episodes(3) | {"observations": [[1, 2], [1], [1, 2]]}, "ragged: row 1"),
         (episodes(3) | {"actions": np.zeros(2)}, "`actions` has 2 rows"),

@@ -23,7 +23,10 @@ def moves(obs, action=None, terminated=False):
 
 
 def test_the_discriminator_finds_the_log_density_ratio():
-    rng, discriminator = np.random.default_rng(0), Discriminator("s", hidden=(16,), penalty=0, learning_rate=3e-3)
+    rng, discriminator = (
+        np.random.default_rng(0),
+        Discriminator("s", hidden=(16,), penalty=0, learning_rate=3e-3),
+    )
     ours, target = moves(rng.normal(0, 1, 8000)), moves(rng.normal(1, 1, 8000))
     state = discriminator.init(plain_spaces(1), ours, rng)
     fit = jax.jit(discriminator.fit)
@@ -47,11 +50,19 @@ def test_the_distance_sees_shifts_falls_and_where_an_episode_ends():
     distance = VisitationDistance(moves(line), unscaled, horizon=100)
     assert distance([moves(line)]) == 0
     assert distance([moves(line + 0.3)]) == pytest.approx(0.3, abs=1e-3)
-    assert distance([moves(line[:20], terminated=True)]) > distance([moves(line[:80], terminated=True)]) > 0.3
+    assert (
+        distance([moves(line[:20], terminated=True)])
+        > distance([moves(line[:80], terminated=True)])
+        > 0.3
+    )
 
     distance = VisitationDistance(moves(line, terminated=True), unscaled, horizon=300)
     slower, elsewhere = np.linspace(0, 1, 120), np.linspace(0, -1, 100)
-    assert distance([moves(slower, terminated=True)]) < 0.2 < distance([moves(elsewhere, terminated=True)])
+    assert (
+        distance([moves(slower, terminated=True)])
+        < 0.2
+        < distance([moves(elsewhere, terminated=True)])
+    )
 
 
 @pytest.mark.parametrize("env_id", ["HalfCheetah-v5", "Walker2d-v5", "InvertedPendulum-v5"])

@@ -18,7 +18,9 @@ OBS = np.float32([[1, 0], [0, 1], [1, 1]] * 8)
 def repeat(learner, state, batch, updates):
     batches = jax.tree.map(lambda field: np.stack([field] * updates), batch)
     keys = np.random.default_rng(0).integers(2**32, size=(updates, 2), dtype=np.uint32)
-    state, metrics = train_round(learner, False, State(UNSCALED, state), batches, keys, np.float32(0))
+    state, metrics = train_round(
+        learner, False, State(UNSCALED, state), batches, keys, np.float32(0)
+    )
     return state.learner, metrics
 
 
@@ -30,7 +32,8 @@ def loops(action):
 
 
 @pytest.mark.parametrize(
-    ("kind", "discrete"), [(SAC, False), (SAC, True), (TD3, False), (Anchored, False), (Anchored, True)]
+    ("kind", "discrete"),
+    [(SAC, False), (SAC, True), (TD3, False), (Anchored, False), (Anchored, True)],
 )
 def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
     options = {"temperature": 1e-8} if kind is SAC else {}
@@ -38,7 +41,9 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
     spread = np.arange(24) // 3
     action = spread % 2 if discrete else np.float32(spread / 3.5 - 1)[:, None]
     steps, spaces = loops(action), plain_spaces(2, 1 + discrete, discrete)
-    state, _ = repeat(learner, learner.init(spaces, np.random.default_rng(0)), Batch(steps, None, steps), 900)
+    state, _ = repeat(
+        learner, learner.init(spaces, np.random.default_rng(0)), Batch(steps, None, steps), 900
+    )
     values = q_values(state.critics.online, OBS, jax.numpy.asarray(action)).mean(0)
     np.testing.assert_allclose(values.reshape(8, 3).mean(0), [2, 1, 1], atol=0.1)
 

@@ -27,14 +27,18 @@ def test_episodes_are_gymnasiums_own():
             obs, reward, *flags, _ = env.step(policy(obs))
             total, ended = total + reward, any(flags)
         expected.append(total)
-    assert sojourn.evaluate(policy, "Hopper-v5", episodes=2, seed=5).returns == pytest.approx(expected)
+    assert sojourn.evaluate(policy, "Hopper-v5", episodes=2, seed=5).returns == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_short_episodes_are_not_over_counted_in_a_batch(mode):
     policy = sojourn.imitate(recording(), steps=1, quiet=True).policy
     alone = sojourn.evaluate(policy, VARIED, episodes=30)
-    batch = sojourn.evaluate(policy, lambda: SyncVectorEnv([VARIED] * 8, autoreset_mode=mode), episodes=30)
+    batch = sojourn.evaluate(
+        policy, lambda: SyncVectorEnv([VARIED] * 8, autoreset_mode=mode), episodes=30
+    )
     assert batch == alone
     assert 0 < alone.success_rate == alone.returns.count(20) / 30 < 1
 

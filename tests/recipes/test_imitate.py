@@ -24,7 +24,11 @@ USES_ACTIONS = ("bc", "gail", "dac")
 
 
 def imitate(data, env=corridor, method="match", **options):
-    defaults = {"steps": STEPS.get(method), "states_only": method not in USES_ACTIONS, "quiet": True}
+    defaults = {
+        "steps": STEPS.get(method),
+        "states_only": method not in USES_ACTIONS,
+        "quiet": True,
+    }
     return sojourn.imitate(data, env, method=method, **defaults | options)
 
 
@@ -161,7 +165,10 @@ def test_refusals_come_before_a_run_starts(options, message):
 def test_real_demonstrations_from_states_alone(shared):
     path = shared / "mujoco" / "halfcheetah_v4_expert.npz"
     run = imitate(path, "HalfCheetah-v4", steps=60_000)
-    assert sojourn.evaluate(run, "HalfCheetah-v4", simulator="gymnasium", episodes=3).mean_return > 0.9 * 4034.8
+    assert (
+        sojourn.evaluate(run, "HalfCheetah-v4", simulator="gymnasium", episodes=3).mean_return
+        > 0.9 * 4034.8
+    )
 
 
 def test_the_demo_learns_to_hop():

@@ -33,7 +33,9 @@ def test_learners_solve_the_corridor(method, steps, options):
 
 
 def test_a_users_vector_environment_trains():
-    run = sojourn.train(lambda: SyncVectorEnv([corridor] * 16), method="ppo", steps=30_000, quiet=True)
+    run = sojourn.train(
+        lambda: SyncVectorEnv([corridor] * 16), method="ppo", steps=30_000, quiet=True
+    )
     assert sojourn.evaluate(run, corridor, episodes=100).mean_return > 0.93 * BEST
 
 

@@ -7,7 +7,8 @@ from gymnasium.wrappers import TransformReward
 from sojourn.simulators.native import NativeSimulator
 from sojourn.simulators.task import Task
 
-NAMES = "Hopper Walker2d HalfCheetah Ant Swimmer InvertedPendulum InvertedDoublePendulum".split()
+NAMES = ["Hopper", "Walker2d", "HalfCheetah", "Ant", "Swimmer"]
+NAMES += ["InvertedPendulum", "InvertedDoublePendulum"]
 
 
 @pytest.mark.filterwarnings("ignore:.*out of date")
@@ -38,7 +39,9 @@ class OwnHopper(HopperEnv):
 
 gymnasium.register("OwnHopper-v0", OwnHopper)
 gymnasium.register(
-    "PatientHopper-v0", "gymnasium.envs.mujoco.hopper_v5:HopperEnv", kwargs={"healthy_z_range": (0, 9)}
+    "PatientHopper-v0",
+    "gymnasium.envs.mujoco.hopper_v5:HopperEnv",
+    kwargs={"healthy_z_range": (0, 9)},
 )
 
 
@@ -57,7 +60,9 @@ def test_a_changed_environment_is_not_native(arguments):
     assert not isinstance(Task(**arguments).open(1), NativeSimulator)
 
 
-@pytest.mark.parametrize(("name", "patch"), [("control_cost", lambda *_: 5.0), ("is_healthy", False)])
+@pytest.mark.parametrize(
+    ("name", "patch"), [("control_cost", lambda *_: 5.0), ("is_healthy", False)]
+)
 def test_a_patched_class_is_not_native(monkeypatch, name, patch):
     monkeypatch.setattr(HopperEnv, name, patch)
     assert not Task("Hopper-v5").native

@@ -11,7 +11,7 @@ import sojourn
 from sojourn.networks.policy import Policy
 from sojourn.simulators.rollouts import mean_return
 from sojourn.simulators.task import Task
-from sojourn.training import loop
+from sojourn.training import schedule
 from sojourn.training.budget import Budget
 from sojourn.training.judge import HEATS, Judge
 from sojourn.training.monitor import Monitor
@@ -26,7 +26,11 @@ def train(env=corridor, **options):
 def test_a_run_folder_tells_what_happened():
     run = train(out="run")
     record = json.loads(Path("run/run.json").read_text())
-    assert (record["status"], record["result"]["steps"], record["settings"]["epochs"]) == ("finished", 4096, 10)
+    assert (record["status"], record["result"]["steps"], record["settings"]["epochs"]) == (
+        "finished",
+        4096,
+        10,
+    )
     assert {"kl", "steps_per_second", "return", "training_return"} <= set().union(*metrics(run))
     with safe_open("run/checkpoint.safetensors", "numpy") as checkpoint:
         assert checkpoint.get_tensor("learner.actor.adam.count") == 2 * 10 * 8
@@ -51,10 +55,10 @@ def test_a_seed_settles_the_policy_and_leaves_global_randomness_alone():
 
 def test_trials_do_not_disturb_training(monkeypatch):
     def checkpoint():
-        return (train(steps=8192).path / "checkpoint.safetensors").read_bytes()
+        return (train(method="sac", steps=4500).path / "checkpoint.safetensors").read_bytes()
 
     with_trials = checkpoint()
-    monkeypatch.setattr(loop, "FEWEST_STEPS_BETWEEN_TRIALS", 10**9)
+    monkeypatch.setattr(schedule, "FEWEST_STEPS_BETWEEN_TRIALS", 10**9)
     assert checkpoint() == with_trials
 
 
@@ -73,7 +77,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_policy():
             obs, reward, *rest = super().step(action)
             return obs, reward if self.age < 700 else np.nan, *rest
 
-    with pytest.raises(sojourn.TrainingError, match="not finite.*reward"):
+    with pytest.raises(sojourn.TrainingError, match=r"not finite.*reward"):
         train(lambda: TimeLimit(Decaying(), 30), steps=50_000, out="run")
     assert np.isfinite(sojourn.load_policy("run")([0, 7])).all()
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"

@@ -93,7 +93,7 @@ def _parse(function: Callable[..., Any], words: list[str]) -> dict[str, Any]:
         )
         for name, (option, default) in options.items()
     ]
-    arguments = tyro.cli(
+    arguments: object = tyro.cli(
         make_dataclass(function.__name__, fields, kw_only=True),
         prog=f"sojourn {function.__name__}",
         description=inspect.getdoc(function),

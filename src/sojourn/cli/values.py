@@ -13,7 +13,7 @@ _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 def pairs(words: list[str]) -> dict[str, Any]:
     """`a=1 b=x`, `a=1,b=x` or a JSON object. A value is a literal if it can be, or else text."""
-    found = {}
+    found: dict[str, Any] = {}
     for word in words:
         if word.lstrip().startswith("{"):
             try:

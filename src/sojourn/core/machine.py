@@ -19,7 +19,9 @@ def job_started() -> float:
 
 def cores() -> int:
     """The cores that this process may use. Affinity or a container can allow fewer than exist."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     with suppress(OSError, ValueError):  # no container, or no quota
         quota, period = map(int, CPU_QUOTA.read_text().split())
         count = min(count, math.ceil(quota / period))

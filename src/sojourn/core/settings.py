@@ -29,7 +29,7 @@ def discount(default: float) -> float:
 
 def listed(method: Any, prefix: str = "") -> dict[str, tuple[Any, Field[Any]]]:
     """Every setting of `method` and its parts: dotted name -> (value, field)."""
-    found = {}
+    found: dict[str, tuple[Any, Field[Any]]] = {}
     for entry in fields(method):
         value = getattr(method, entry.name)
         if is_dataclass(value):

@@ -158,6 +158,9 @@ class DiscreteActions:
     size: int
     start: int = 0
 
+    def allow(self, actions: np.ndarray) -> np.ndarray:
+        return np.isin(actions, range(self.start, self.start + self.size))
+
     def to_task(self, unit: np.ndarray) -> np.ndarray:
         return unit.astype(np.int64) + self.start
 

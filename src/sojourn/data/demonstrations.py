@@ -98,7 +98,8 @@ def _bounded(actions: ContinuousActions, declared: Any, recorded: np.ndarray | N
         low, high = np.maximum(low, wanted_low), np.minimum(high, wanted_high)
         if not (low <= high).all():
             raise InputError(
-                f"--action-bounds {declared} leaves no action. Give LOW then HIGH, within {actions}."
+                f"--action-bounds {declared} leaves no action. "
+                f"Give LOW then HIGH, within {actions}."
             )
     if recorded is not None and recorded[0].size == actions.size:
         rows = recorded.reshape(len(recorded), -1)
@@ -156,7 +157,7 @@ def _unit_actions(
             "Check the environment, or pass --states-only."
         )
     if isinstance(actions, DiscreteActions):
-        legal = np.isin(recorded.ravel(), range(actions.start, actions.start + actions.size))
+        legal = actions.allow(recorded.ravel())
         if not legal.all():
             row = int(legal.argmin())
             raise InputError(

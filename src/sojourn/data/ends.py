@@ -51,8 +51,8 @@ def classify_ends(
         if matters and key == "dones" and (alike or (thinned and len(early))):
             why = "rows are missing" if thinned else f"every episode has {early[0]} steps"
             raise InputError(
-                f"cannot tell whether `dones` marks the task's own end or a time limit, since {why}."
-                " Say which with --ends terminal or --ends timeout."
+                f"cannot tell whether `dones` marks the task's own end or a time limit, "
+                f"since {why}. Say which with --ends terminal or --ends timeout."
             )
         terminated[rows[at_limit]] = False
         if at_limit.any():

@@ -23,7 +23,7 @@ def read_npz(path: Path, wanted: Callable[[str], bool]) -> tuple[dict[str, np.nd
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty (0 bytes). Save or copy it again.")
     try:
-        with NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as stream, NpzFile(stream, allow_pickle=False) as file:
             return {key: file[key] for key in file if wanted(key)}, list(file)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, MemoryError) as error:
         cause = (

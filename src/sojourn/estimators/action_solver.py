@@ -34,7 +34,9 @@ class ActionSolver:
         saturated = (self._state <= self._limits[0]) | (self._state >= self._limits[1])
         self._clipped = np.flatnonzero(saturated.any(0))
         rows = len(self._state)
-        self._low = np.hstack([np.full((rows, self._actions), -1), np.zeros((rows, len(self._clipped)))])
+        self._low = np.hstack(
+            [np.full((rows, self._actions), -1), np.zeros((rows, len(self._clipped)))]
+        )
         self._high = np.hstack([np.ones((rows, self._actions)), 4 * saturated[:, self._clipped]])
         self._unknowns = np.zeros_like(self._low)
         self._errors = self._try(np.arange(rows), self._unknowns)
@@ -64,9 +66,13 @@ class ActionSolver:
         free = np.where(gradient > 0, unknowns > low, unknowns < high)
         jacobian *= free[:, None]
         damping = self._damping[rows, None, None] * np.eye(unknowns.shape[1])
-        step = np.linalg.solve(jacobian.mT @ (weight[..., None] * jacobian) + damping, (gradient * free)[..., None])
+        step = np.linalg.solve(
+            jacobian.mT @ (weight[..., None] * jacobian) + damping, (gradient * free)[..., None]
+        )
         better = self._propose(rows, (unknowns - step[..., 0]).clip(low, high))
-        self._damping[rows] = np.where(better, self._damping[rows] / 3, 10 * self._damping[rows] + 0.01)
+        self._damping[rows] = np.where(
+            better, self._damping[rows] / 3, 10 * self._damping[rows] + 0.01
+        )
         self.passes += 1
 
     def _borrow_from_neighbours(self) -> None:

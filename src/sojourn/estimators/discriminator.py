@@ -15,6 +15,9 @@ from sojourn.estimators.views import VIEWS, View
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
+CHANGE_WEIGHT = 0.5
+"""Exploration noise shows most in the change of state, so that counts for less than the state."""
+
 
 class DiscriminatorState(NamedTuple):
     network: Trained[MLP]
@@ -34,10 +37,9 @@ class Discriminator:
     batch_size: int = setting(64, "Steps from each side in an update.", least=1)
     learning_rate: float = setting(5e-4, "Adam's rate.")
     penalty: float = setting(0.5, "Weight of the penalty on the squared slope.")
-    change: float = setting(0.5, "TEMP")
 
     def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> DiscriminatorState:
-        view = View.fitted(self.view, spaces.actions, typical, self.change)
+        view = View.fitted(self.view, spaces.actions, typical, CHANGE_WEIGHT)
         inputs = view(typical.map(lambda field: field[:1])).shape[-1]
         network = MLP.create(rng, (inputs, *self.hidden, 1), output_gain=0.1)
         return DiscriminatorState(Trained.start(network), view)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
+from sojourn.core.spaces import DiscreteActions, Spaces
 from sojourn.core.step import Step
 from sojourn.estimators.views import View
 from sojourn.maths.distributions import Categorical, Gaussian
@@ -46,4 +46,4 @@ class InverseModel:
 
 def _guess(network: MLP, view: View, steps: Step) -> Any:
     out = network(view(steps))
-    return Categorical(out) if hasattr(view.actions, "start") else Gaussian(out, 0.0)
+    return Categorical(out) if isinstance(view.actions, DiscreteActions) else Gaussian(out, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from sojourn.core.arrays import Array, Metrics
-from sojourn.core.settings import discount, setting
+from sojourn.core.settings import setting
 from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
 from sojourn.learners.critics import Critics, Twins, q_values
@@ -35,20 +35,17 @@ class Anchored(OffPolicy):
     """
 
     envs: int = setting(16, "Environments that run side by side.", least=1)
-    gamma: float = discount(0.98)
     updates_per_step: float = setting(0.25, "Updates for each simulator step.")
     capacity: int = setting(200_000, "Steps that the replay buffer holds.", least=1)
     warmup: int = setting(1000, "Steps of random actions before the first update.")
-    n_step: int = setting(3, "Rewards summed before bootstrapping.", least=1, most=100)
+    n_step: int = setting(5, "Rewards summed before bootstrapping.", least=1, most=100)
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     tau: float = setting(0.02, "How fast target networks follow.", most=1)
-    noise: float = setting(0.2, "Deviation of the exploration noise.", least=1e-8)
-    anchor: float = setting(0.5, "Weight of cloning against the critics' advice.")
+    noise: float = setting(0.35, "Deviation of the exploration noise.", least=1e-8)
+    anchor: float = setting(1.0, "Weight of cloning against the critics' advice.")
     critic_head_start: int = setting(1000, "Updates before the critics move the actor.", least=1)
     temperature: float = setting(0.05, "Entropy bonus for discrete actions.")
-    actor_rate: float = setting(1e-3, "TEMP")
-    avg: float = setting(0.02, "TEMP")
-    norm: bool = setting(False, "TEMP")
+    averaging: float = setting(0.005, "How fast the averaged actor follows.", most=1)
 
     def init(
         self, spaces: Spaces, rng: np.random.Generator, start: Actor | None = None
@@ -78,14 +75,15 @@ class Anchored(OffPolicy):
             error = actor(shown.obs).error(shown.action).mean()
             return trust * regret + self.anchor * error, {"cloning_loss": error}
 
-        actor, cloning = state.actor.descend(loss, self.actor_rate)
-        average = optax.incremental_update(actor.model, state.average, self.avg)  # type: ignore[arg-type]
-        return AnchoredState(actor, average, critics), metrics | cloning  # type: ignore[arg-type]
+        actor, cloning = state.actor.descend(loss, self.learning_rate)
+        average = optax.incremental_update(actor.model, state.average, self.averaging)
+        return AnchoredState(actor, average, critics), metrics | cloning
 
     def _next_value(self, actor: Actor, twins: Twins, obs: Array, key: Array) -> Array:
         choice = actor(obs)
         if actor.spaces.discrete:
             return (choice.probs * q_values(twins, obs).min(0)).sum(-1)
+        # Half the exploration noise smooths the target, as in TD3.
         action = choice.shifted(jax.random.normal(key, choice.mean.shape) / 2)
         return q_values(twins, obs, action.clip(-1, 1)).min(0)
 
@@ -97,8 +95,6 @@ class Anchored(OffPolicy):
             return -value - self.temperature * choice.entropy()
         action = jax.lax.stop_gradient(choice.mean).clip(-1, 1)
         slope = jax.grad(lambda action: q_values(twins[:1], obs, action).sum())(action)
-        if self.norm:
-            slope = 0.3 * slope / (jnp.sqrt(jnp.mean(slope**2)) + 1e-6)
         # A mean beyond a bound can be drawn back in, but is pushed no further out.
         outward = (abs(action) >= 1) & (slope * action > 0)
         return -(jnp.where(outward, 0, slope) * choice.mean).sum(-1)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,8 +21,9 @@ class Cloning:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     batch_size: int = setting(128, "Steps in an update.", least=1)
     learning_rate: float = setting(1e-2, "Adam's rate at the start; it falls to zero.")
-    jitter: float = setting(0.0, "Noise added to observations, in deviations.")
-    decay: float = setting(3e-4, "TEMP")
+    weight_penalty: float = setting(
+        3e-4, "On the squared weights; it smooths the policy off the data."
+    )
     updates: int = setting(12_000, "The fewest updates, unless the budget is smaller.", least=1)
     epochs: int = setting(20, "The fewest passes over the data, likewise.")
 
@@ -38,14 +38,9 @@ class Cloning:
     def update(
         self, state: Trained[Actor], batch: Batch, tick: Tick
     ) -> tuple[Trained[Actor], Metrics]:
-        obs = batch.steps.obs
-        if self.jitter:
-            obs += self.jitter * jax.random.normal(tick.key, obs.shape)
-
         def loss(actor: Actor) -> tuple[Array, Metrics]:
-            error = actor(obs).error(batch.steps.action).mean()
-            return error + self.decay * sum((w**2).sum() for w in actor.network.weights), {
-                "cloning_loss": error
-            }
+            error = actor(batch.steps.obs).error(batch.steps.action).mean()
+            size = sum((weight**2).sum() for weight in actor.network.weights)
+            return error + self.weight_penalty * size, {"cloning_loss": error}
 
         return state.descend(loss, self.learning_rate * jnp.cos(jnp.pi / 2 * tick.progress) ** 2)

@@ -61,4 +61,4 @@ class Critics(NamedTuple):
         trained, metrics = self.trained.descend(loss, rate)
         target = optax.incremental_update(trained.model, self.target, tau)
         limit = jnp.max(abs(backup.reward)) / (1 - backup.discount.max())
-        return Critics(trained, target), metrics | {"value_limit": limit}  # type: ignore[arg-type]
+        return Critics(trained, target), metrics | {"value_limit": limit}

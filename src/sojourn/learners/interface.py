@@ -86,7 +86,8 @@ class OffPolicy(Interactive):
         if isinstance(spaces.actions, ContinuousActions) and not spaces.actions.bounded:
             raise InputError(
                 f"This method needs bounded actions, but they are {spaces.actions}. Bound them in "
-                "the environment, or use a method built on PPO. `imitate` also takes --action-bounds."
+                "the environment, or use a method built on PPO. "
+                "`imitate` also takes --action-bounds."
             )
 
     def random_steps(self) -> int:

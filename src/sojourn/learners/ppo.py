@@ -37,7 +37,10 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class PPO(Interactive):
-    """Maximises min(q A, clip(q) A), with q the ratio of new to old probability (Schulman et al. 2017)."""
+    """Maximises min(q A, clip(q) A), with q the ratio of new to old probability.
+
+    From Schulman et al. 2017. The critic has a network of its own and no clipping.
+    """
 
     epochs: int = setting(10, "Passes over each rollout.", least=1)
     batch_size: int = setting(256, "Steps in a minibatch.", least=2)

@@ -63,8 +63,8 @@ class TD3(OffPolicy):
 
         def improve() -> TD3State:
             actor, _ = state.actor.descend(actor_loss, self.learning_rate)
-            target = optax.incremental_update(actor.model, state.target_actor, self.tau)  # type: ignore[arg-type]
-            return TD3State(actor, target, critics)  # type: ignore[arg-type]
+            target = optax.incremental_update(actor.model, state.target_actor, self.tau)
+            return TD3State(actor, target, critics)
 
         due = critics.trained.updates % self.policy_delay == 0
         return jax.lax.cond(due, improve, lambda: state._replace(critics=critics)), metrics

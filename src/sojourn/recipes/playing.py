@@ -78,7 +78,6 @@ def _checked(action: Any, spaces: Spaces) -> np.ndarray:
     if array.dtype.kind in "biuf" and np.isfinite(array).all():
         if isinstance(actions, ContinuousActions) and array.size == actions.size:
             return array.reshape(actions.shape).astype(np.result_type(array, actions.dtype))
-        if isinstance(actions, DiscreteActions) and array.size == 1:
-            if array.item() in range(actions.start, actions.start + actions.size):
-                return array.reshape(()).astype(np.int64)
+        if isinstance(actions, DiscreteActions) and array.size == 1 and actions.allow(array).all():
+            return array.reshape(()).astype(np.int64)
     raise InputError(f"The policy returned {action!r}, but the task's actions are {actions}.")

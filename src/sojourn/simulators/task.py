@@ -110,9 +110,9 @@ class Task:
                     "Define it in a module, or pass --simulator gymnasium."
                 )
             return WorkerSimulator(self._open_serial, size, max(cores, 2))
-        if long_lived and cores > 1 and self._backend == "auto" and self._picklable:
-            if self._serial_probe[1] * size > WORTH_A_WORKER:
-                return WorkerSimulator(self._open_serial, size, cores)
+        may_share = long_lived and cores > 1 and self._backend == "auto" and self._picklable
+        if may_share and self._serial_probe[1] * size > WORTH_A_WORKER:
+            return WorkerSimulator(self._open_serial, size, cores)
         return self._open_serial(size)
 
     def _open_native(self, rules: Rules, size: int, threads: int) -> Simulator:

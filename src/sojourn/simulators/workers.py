@@ -93,13 +93,13 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 def serve() -> None:
     """A worker's whole life: answer the parent's requests until its pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not mix with the replies
     simulator = None
     try:
         recipe, size = pickle.load(requests)
         simulator = pickle.loads(recipe)(size)
-        while requests.peek(1):  # type: ignore[attr-defined]
+        while requests.peek(1):
             method, argument = pickle.load(requests)
             _send(replies, getattr(simulator, method)(argument))
     except Exception:

@@ -12,8 +12,6 @@ from sojourn.simulators.rollouts import Episode, mean_return, play
 Loss = Callable[[Sequence[Episode]], float]
 
 HEATS = 3
-PROGRESS = 0.03
-"""The relative fall in loss that counts as still improving."""
 
 
 class Judge:
@@ -38,6 +36,10 @@ class Judge:
     @property
     def best_loss(self) -> float:
         return fmean(self.best_losses) if self.best_losses else math.inf
+
+    def favour_best(self, share: float) -> None:
+        """Make the present best harder to beat, by this share of its loss."""
+        self.best_losses = [loss - share * abs(loss) for loss in self.best_losses]
 
     def consider(self, policy: Policy, deadline: float) -> dict[str, float]:
         """Make `policy` the best if it wins. Raises `OutOfTimeError` rather than overrun."""

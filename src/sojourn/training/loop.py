@@ -3,7 +3,6 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,15 +12,12 @@ from sojourn.data.sources import Source
 from sojourn.learners.interface import Learner
 from sojourn.networks.policy import Policy
 from sojourn.simulators.rollouts import Collector
-from sojourn.training.judge import PROGRESS
 from sojourn.training.monitor import Monitor
 from sojourn.training.round import State, train_round
 from sojourn.training.run import Run
+from sojourn.training.schedule import TrialSchedule
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
-FEWEST_STEPS_BETWEEN_TRIALS = 2000
-PATIENCE = 40_000
-"""The fewest steps without progress after which a run with no budget stops."""
 
 
 @dataclass(frozen=True)
@@ -60,32 +56,39 @@ class _Loop:
     def __init__(self, run: Run, stage: Stage, state: State) -> None:
         self._run, self._stage, self._state = run, stage, jax.device_put(state)
         self._length = min(stage.length, run.budget.steps_left if stage.charged else math.inf)
-        self._until_plateau = run.budget.open_ended and self._length == math.inf
-        self._count = self._rounds = self._last_trial = self._last_progress = 0
-        self._loss_at_progress = run.judge.best_loss if run.judge else math.inf
+        self._open_ended = run.budget.open_ended and self._length == math.inf
+        self._count = self._rounds = 0
         self._started = self._last_checkpoint = time.monotonic()
-        self._pending: Metrics = {}
+        self._pending: Metrics | None = {}
         acting = stage.interaction
         returns = acting.collector.recent_returns if acting else ()
         self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
+        self._trials = None
+        if acting and run.judge:
+            self._trials = TrialSchedule(
+                run.judge, acting.horizon * acting.collector.simulator.size
+            )
         self._settle()
 
     def run(self) -> State:
-        share = 0.0
-        while share < 1 and not self._has_plateaued():
+        share, trials = 0.0, self._trials
+        while True:
             if self._collect():
                 self._update(share)
             share = self._share_spent()
-            self._monitor.report(self._count, None if self._until_plateau else share)
-            if share < 1 and self._trial_is_due():
-                self._trial()
+            if share >= 1 or (self._open_ended and trials and trials.stalled):
+                break
+            self._monitor.report(self._count, None if self._open_ended else share)
+            if trials and self._rounds and trials.is_due(self._count):
+                self._offer()
+                trials.tried(self._count)
             if time.monotonic() - self._last_checkpoint > SECONDS_BETWEEN_CHECKPOINTS:
                 self._checkpoint()
         self._settle()
         self._monitor.report(self._count, 1.0, force=True)
-        if self._last_trial < self._count:
-            self._trial()
         self._checkpoint()
+        if self._run.judge:
+            self._offer()
         return jax.device_get(self._state)
 
     def _collect(self) -> bool:
@@ -95,17 +98,14 @@ class _Loop:
             self._advance(self._stage.source.updates)
             return True
         # A short run still spends most of its steps learning.
-        warmup = min(acting.random_steps, self._length / 4)
-        if self._count < warmup:
-            actions = self._policy.spaces.actions
-            steps = acting.collector.collect(
-                lambda obs: actions.random(rng, len(obs)), acting.horizon
-            )
-        else:
-            distribution = self._policy.distribution
-            steps = acting.collector.collect(
-                lambda obs: distribution(obs).explore(rng), acting.horizon
-            )
+        warmup, policy = min(acting.random_steps, self._length / 4), self._policy
+
+        def act(obs: np.ndarray) -> np.ndarray:
+            if self._count < warmup:
+                return policy.spaces.actions.random(rng, len(obs))
+            return policy.distribution(obs).explore(rng)
+
+        steps = acting.collector.collect(act, acting.horizon)
         self._stage.source.add(steps)
         self._advance(steps.terminated.size)
         return self._count >= warmup
@@ -131,42 +131,30 @@ class _Loop:
         self._rounds += 1
 
     def _settle(self) -> None:
-        """Wait for the round in flight, check it, and take its policy."""
-        if not self._pending and self._rounds:
-            return
-        self._monitor.check(self._pending)
-        self._pending = {}
+        """Wait for the round in flight, check it, and act on its policy from now on."""
+        if self._pending is not None:
+            self._policy, self._pending = self._latest_policy(), None
+
+    def _latest_policy(self) -> Policy:
+        """Looking does not change which policy acts, so trials and checkpoints leave no trace."""
+        if self._pending:
+            self._monitor.check(jax.device_get(self._pending))
         parts = self._state.observations, self._stage.learner.actor(self._state.learner)
-        observations, actor = jax.tree.map(np.asarray, parts)
-        self._policy = Policy(observations.scaler(), actor)
+        observations, actor = jax.device_get(parts)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actor)):
+            self._monitor.check({"the policy": math.nan})
+        return Policy(observations.scaler(), actor)
 
     def _share_spent(self) -> float:
         used, left = time.monotonic() - self._started, self._run.seconds_to_learn
-        return min(max(self._count / self._length, used / (used + left) if left > 0 else 1), 1)
+        return max(self._count / self._length, used / (used + left) if left > 0 else 1)
 
-    def _trial_is_due(self) -> bool:
-        """Counted in steps, not seconds, so that a seed and a step budget settle the result."""
-        judge = self._run.judge
-        if judge is None or self._stage.interaction is None or not self._rounds:
-            return False
-        wait = max(FEWEST_STEPS_BETWEEN_TRIALS, 2 * judge.heat_steps, self._count // 20)
-        return self._count - self._last_trial >= wait
-
-    def _trial(self) -> None:
-        self._settle()
-        self._last_trial = self._count
-        scores = self._run.offer(self._stage.name, self._policy)
-        if scores and (judge := self._run.judge):
-            if judge.best_loss + PROGRESS * abs(judge.best_loss) < self._loss_at_progress:
-                self._last_progress, self._loss_at_progress = self._count, judge.best_loss
-
-    def _has_plateaued(self) -> bool:
-        waited = self._last_trial - self._last_progress
-        return self._until_plateau and waited >= max(PATIENCE, self._last_progress)
+    def _offer(self) -> None:
+        self._run.offer(self._stage.name, self._latest_policy())
 
     def _checkpoint(self) -> None:
-        self._settle()
-        position: dict[str, Any] = {
+        policy = self._latest_policy()
+        position = {
             "stage": self._stage.name,
             "count": self._count,
             "spent_steps": self._run.budget.spent_steps,
@@ -174,5 +162,5 @@ class _Loop:
         }
         self._run.folder.save_checkpoint(self._state, position)
         if self._run.judge is None:
-            self._run.offer(self._stage.name, self._policy)
+            self._run.offer(self._stage.name, policy)
         self._last_checkpoint = time.monotonic()

@@ -20,6 +20,7 @@ class Monitor:
         self._value_limit, self._warned = 0.0, False
 
     def check(self, metrics: Metrics) -> None:
+        """Raise if training has diverged."""
         self._metrics = {name: float(value) for name, value in metrics.items()}
         self._value_limit = max(self._value_limit, self._metrics.pop("value_limit", 0))
         if broken := [name for name, value in self._metrics.items() if not math.isfinite(value)]:

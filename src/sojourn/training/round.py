@@ -42,7 +42,7 @@ def train_round(
 
     def update(learner_state: Any, inputs: tuple[Batch, Array]) -> tuple[Any, Metrics]:
         batch, key = inputs
-        batch = Batch(*(steps and standardise(steps, scaler) for steps in batch))
+        batch = Batch._make(steps and standardise(steps, scaler) for steps in batch)
         tick = Tick(jax.random.wrap_key_data(key, impl="threefry2x32"), progress)
         return learner.update(learner_state, batch, tick)
 

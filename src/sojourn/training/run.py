@@ -61,22 +61,21 @@ class Run:
             self.judge.heat_seconds if self.judge else 0
         )
 
-    def offer(self, stage: str, policy: Policy) -> dict[str, float]:
-        """Save `policy` if the judge prefers it, or if there is no judge. Returns its scores."""
+    def offer(self, stage: str, policy: Policy) -> None:
+        """Save `policy` if the judge prefers it, or if there is no judge."""
         if self.judge is None or not self.has_policy:
             self.folder.save_policy(policy)
             self.has_policy = True
         if self.judge is None:
-            return {}
+            return
         try:
             scores = self.judge.consider(policy, self.budget.deadline - self.judge.heat_seconds)
         except OutOfTimeError:
-            return {}
+            return
         if kept := self.judge.best is policy:
             self.folder.save_policy(policy)
             self.scores = scores
         self.log(stage, scores | {"kept": kept})
-        return scores
 
     def finish(self) -> Result:
         """Score the saved policy on fresh episodes, and record the outcome."""

@@ -38,8 +38,9 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
     return Interaction(collector, learner.horizon, random_steps, learner.overlaps)
 
 
-def appoint_judge(run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0) -> None:
+def appoint_judge(run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0) -> Judge:
     """From now on the run keeps the policy whose episodes have the least `loss`."""
     episodes = min(max(4000 // task.step_cap, 4), 16)
     simulator = run.resources.enter_context(closing(task.open(episodes, cores())))
     run.judge = Judge(simulator, loss, name, run.draw_seed(), margin)
+    return run.judge

@@ -17,7 +17,7 @@ from sojourn.learners.interface import Interactive, Learner, Tick
 from sojourn.learners.ppo import PPO
 from sojourn.learners.sac import SAC
 from sojourn.networks.actor import Actor
-from sojourn.recipes.imitation.problem import Problem, Setting, prepare
+from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.loop import Stage, run_stage
 from sojourn.training.round import State
 from sojourn.training.run import Run
@@ -54,26 +54,26 @@ class Adversarial:
 
     def fit(self, run: Run, problem: Problem) -> None:
         assert problem.task is not None
-        setting = prepare(run, problem.demos, problem.task)
-        state = self.init(setting, self.learner.init(problem.demos.spaces, run.rng), run.rng)
-        self.compete(run, setting, self, state)
+        arena = prepare(run, problem.demos, problem.task)
+        state = self.init(arena, self.learner.init(problem.demos.spaces, run.rng), run.rng)
+        self.compete(run, arena, self, state)
 
     def compete(
-        self, run: Run, setting: Setting, outer: Learner, state: Any, *, warm: bool = False
+        self, run: Run, arena: Arena, outer: Learner, state: Any, *, warm: bool = False
     ) -> None:
         """Run the matching stage. `outer` is this, or a learner wrapped around it."""
-        acting = interact(run, setting.task, self.learner, warm=warm)
+        acting = interact(run, arena.task, self.learner, warm=warm)
         source = Compared(
             self.learner.source(acting.collector.simulator.size),
-            setting.target,
+            arena.target,
             (self.fits_per_update, self.discriminator.batch_size),
             self.end_weight,
         )
-        run_stage(run, Stage("match", outer, source, acting), State(setting.observations, state))
+        run_stage(run, Stage("match", outer, source, acting), State(arena.observations, state))
 
-    def init(self, setting: Setting, learner: Any, rng: np.random.Generator) -> AdversarialState:
+    def init(self, arena: Arena, learner: Any, rng: np.random.Generator) -> AdversarialState:
         return AdversarialState(
-            learner, self.discriminator.init(setting.task.spaces, setting.typical, rng)
+            learner, self.discriminator.init(arena.task.spaces, arena.typical, rng)
         )
 
     def actor(self, state: AdversarialState) -> Actor:

@@ -1,53 +1,22 @@
 """`match`, the default imitation method."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from sojourn.core.arrays import Metrics
-from sojourn.core.machine import cores
 from sojourn.core.settings import setting
-from sojourn.core.step import Batch, Step
-from sojourn.estimators.action_solver import SOLVED, ActionSolver
+from sojourn.core.step import Step
 from sojourn.estimators.discriminator import Discriminator
-from sojourn.estimators.inverse_model import InverseModel, InverseState
+from sojourn.estimators.inverse_model import InverseModel
 from sojourn.learners.anchored import Anchored
-from sojourn.learners.cloning import Cloning
-from sojourn.learners.interface import Tick
-from sojourn.networks.actor import Actor
-from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
+from sojourn.recipes.imitation.adversarial import Adversarial
 from sojourn.recipes.imitation.cloning import BehaviourCloning, clone
-from sojourn.recipes.imitation.problem import Problem, Setting, prepare
-from sojourn.simulators.twin import find_twin
+from sojourn.recipes.imitation.inference import Inferring, InferringState, solve_actions
+from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.run import Run
 
-MOST_SOLVED_STEPS = 4000
-
-
-class InferringState(NamedTuple):
-    adversarial: AdversarialState
-    inverse: InverseState
-
-
-@dataclass(frozen=True)
-class Inferring:
-    """Labels the target's steps with an inverse model's actions, for the learner within."""
-
-    inner: Adversarial
-    inverse: InverseModel
-
-    def actor(self, state: InferringState) -> Actor:
-        return self.inner.actor(state.adversarial)
-
-    def update(
-        self, state: InferringState, batch: Batch, tick: Tick
-    ) -> tuple[InferringState, Metrics]:
-        assert batch.target is not None
-        inverse, inferred = self.inverse.fit(state.inverse, batch.steps.map(lambda field: field[0]))
-        labelled = batch._replace(target=self.inverse.label(inverse, batch.target))
-        adversarial, matched = self.inner.update(state.adversarial, labelled, tick)
-        return InferringState(adversarial, inverse), matched | inferred
+CLONE_ADVANTAGE = 0.1
+"""How much closer a later policy must come to replace a clone of recorded actions."""
+SECONDS_TO_PRACTISE = 5.0
+"""With less time than this left after cloning, compiling would use it all."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +27,11 @@ class Match:
     Elsewhere an inverse model infers them while the policy learns.
     """
 
-    cloning: Cloning = BehaviourCloning()
+    cloning: BehaviourCloning = BehaviourCloning()
     learner: Anchored = Anchored()
     discriminator: Discriminator = Discriminator("ss")
     inverse: InverseModel = InverseModel()
-    solver_passes: int = setting(5, "Passes of solving for actions in the physics; 0 for none.")
+    solver_passes: int = setting(6, "The most passes of solving for actions in the physics.")
 
     needs_actions = False
 
@@ -71,37 +40,29 @@ class Match:
             self.learner.check(problem.demos.spaces)
 
     def fit(self, run: Run, problem: Problem) -> None:
-        demos, spaces = problem.demos, problem.demos.spaces
         if problem.task is None:
-            return BehaviourCloning(**vars(self.cloning)).fit(run, problem)
-        setting = prepare(run, demos, problem.task)
-        labelled = demos.steps if demos.steps.action is not None else None
-        if labelled is None and (solved := self._solve(run, setting)):
-            labelled, target = solved
-            setting = setting._replace(target=target)
-        start = None
-        if labelled is not None:
-            start = clone(run, self.cloning, spaces, labelled, setting.observations, charged=False)
-            if run.seconds_to_learn < 4 or run.budget.steps_left <= 0:
-                return None
-        game = Adversarial(self.learner, self.discriminator)
-        state = game.init(setting, self.learner.init(spaces, run.rng, start), run.rng)
-        if labelled is not None:
-            return game.compete(run, setting, game, state, warm=True)
-        inverse = self.inverse.init(spaces, setting.typical, run.rng)
-        return game.compete(
-            run, setting, Inferring(game, self.inverse), InferringState(state, inverse)
-        )
+            self.cloning.fit(run, problem)
+            return
+        arena = prepare(run, problem.demos, problem.task)
+        if arena.target.action is not None:
+            self._clone_and_match(run, arena, problem.demos.steps, CLONE_ADVANTAGE)
+        elif solved := solve_actions(run, arena.task, arena.target, self.solver_passes):
+            self._clone_and_match(run, arena._replace(target=solved), solved, 0)
+        else:
+            self._infer_and_match(run, arena)
 
-    def _solve(self, run: Run, setting: Setting) -> tuple[Step, Step] | None:
-        twin = find_twin(setting.task, cores()) if self.solver_passes else None
-        if twin is None:
-            return None
-        steps = setting.target.map(lambda field: field[:MOST_SOLVED_STEPS])
-        solver = ActionSolver(twin, steps)
-        while solver.passes < self.solver_passes:
-            solver.refine()
-        run.budget.spent_steps += solver.simulated
-        run.log("solve", {"miss": float(np.median(solver.miss))})
-        steps = steps._replace(action=solver.action)
-        return steps, steps
+    def _clone_and_match(self, run: Run, arena: Arena, labelled: Step, advantage: float) -> None:
+        spaces, game = arena.task.spaces, Adversarial(self.learner, self.discriminator)
+        start = clone(run, self.cloning, spaces, labelled, arena.observations, charged=False)
+        arena.judge.favour_best(advantage)
+        if run.seconds_to_learn > SECONDS_TO_PRACTISE:
+            state = game.init(arena, self.learner.init(spaces, run.rng, start), run.rng)
+            game.compete(run, arena, game, state, warm=True)
+
+    def _infer_and_match(self, run: Run, arena: Arena) -> None:
+        spaces, game = arena.task.spaces, Adversarial(self.learner, self.discriminator)
+        state = InferringState(
+            game.init(arena, self.learner.init(spaces, run.rng), run.rng),
+            self.inverse.init(spaces, arena.typical, run.rng),
+        )
+        game.compete(run, arena, Inferring(game, self.inverse), state)

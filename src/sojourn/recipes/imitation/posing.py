@@ -73,7 +73,8 @@ def _check_actions_are_optional(
         ]
         needs = f"{name} needs actions" if imitator.needs_actions else "Cloning needs actions"
         raise InputError(
-            f"{needs}, but {why}. From states alone, pass --env and use one of: {', '.join(others)}."
+            f"{needs}, but {why}. "
+            f"From states alone, pass --env and use one of: {', '.join(others)}."
         )
 
 

@@ -12,6 +12,7 @@ from sojourn.estimators.distance import VisitationDistance
 from sojourn.maths.moments import Moments
 from sojourn.simulators.rollouts import Episode
 from sojourn.simulators.task import Task
+from sojourn.training.judge import Judge
 from sojourn.training.round import standardise
 from sojourn.training.run import Run
 from sojourn.training.simulation import appoint_judge, survey
@@ -42,17 +43,18 @@ class Imitator(Protocol):
     def fit(self, run: Run, problem: Problem) -> None: ...
 
 
-class Setting(NamedTuple):
+class Arena(NamedTuple):
     """What a method needs to match visitations in a simulator."""
 
     task: Task
+    judge: Judge
     target: Step
     observations: Moments
     typical: Step
     """Standardised steps of the demonstrator and of random play, for sizing networks' inputs."""
 
 
-def prepare(run: Run, demos: Demonstrations, task: Task) -> Setting:
+def prepare(run: Run, demos: Demonstrations, task: Task) -> Arena:
     """Fix the observations' scale, and judge policies by their distance to the demonstrations."""
     target, random_play = demos.transitions(), survey(run, task)
     observations = Moments.of(demos.steps.obs)
@@ -64,7 +66,7 @@ def prepare(run: Run, demos: Demonstrations, task: Task) -> Setting:
     def loss(episodes: Sequence[Episode]) -> float:
         return distance([episode.steps for episode in episodes])
 
-    appoint_judge(run, task, loss, "distance", MARGIN)
+    judge = appoint_judge(run, task, loss, "distance", MARGIN)
     some = target.map(lambda field: field[:: len(field) // 4096 + 1])
     typical = join([some, random_play])
-    return Setting(task, target, observations, standardise(typical, scaler))
+    return Arena(task, judge, target, observations, standardise(typical, scaler))

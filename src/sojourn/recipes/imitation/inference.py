@@ -1,0 +1,79 @@
+"""Two ways to supply the actions that a recording lacks."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Metrics
+from sojourn.core.machine import cores
+from sojourn.core.step import Batch, Step
+from sojourn.estimators.action_solver import ActionSolver
+from sojourn.estimators.inverse_model import InverseModel, InverseState
+from sojourn.learners.interface import Tick
+from sojourn.networks.actor import Actor
+from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
+from sojourn.simulators.task import Task
+from sojourn.simulators.twin import find_twin
+from sojourn.training.run import Run
+
+FEWEST_ROWS, MOST_ROWS = 1000, 4000
+"""How many steps are solved for, if the recording has as many."""
+BUDGET_SHARE = 0.5
+PROGRESS = 0.2
+"""The relative fall in the typical miss that earns another pass."""
+
+
+def solve_actions(run: Run, task: Task, target: Step, passes: int) -> Step | None:
+    """Steps of `target` with actions found in the task's physics, if it and the budget allow."""
+    steps_allowed, rows = BUDGET_SHARE * run.budget.steps_left, len(target.obs)
+    cost_of_pass = task.spaces.actions.size + 3
+    count = int(min(rows, MOST_ROWS, steps_allowed / (3 * cost_of_pass)))
+    twin = find_twin(task, cores()) if passes and count >= min(rows, FEWEST_ROWS) else None
+    if twin is None:
+        return None
+    run.note(
+        "The observations reveal the MuJoCo state, so the actions are solved for in the physics."
+    )
+    chosen = np.sort(run.rng.choice(rows, count, replace=False))
+    steps = target.map(lambda field: field[chosen])
+    deadline = time.monotonic() + BUDGET_SHARE * run.budget.seconds_left
+    solver, earlier = ActionSolver(twin, steps), np.inf
+    for _ in range(passes):
+        started = time.monotonic()
+        solver.refine()
+        miss, now = float(solver.miss.mean()), time.monotonic()
+        run.display.show("solve", solver.passes / passes, {"miss": f"{miss:.3g}"})
+        affordable = solver.simulated + count * cost_of_pass < steps_allowed
+        if not affordable or now + (now - started) > deadline or miss > (1 - PROGRESS) * earlier:
+            break
+        earlier = miss
+    run.budget.spent_steps += solver.simulated
+    run.log("solve", {"miss": miss, "passes": solver.passes})
+    return steps._replace(action=solver.action)
+
+
+class InferringState(NamedTuple):
+    adversarial: AdversarialState
+    inverse: InverseState
+
+
+@dataclass(frozen=True)
+class Inferring:
+    """Labels the target's steps with an inverse model's actions, for the learner within."""
+
+    inner: Adversarial
+    inverse: InverseModel
+
+    def actor(self, state: InferringState) -> Actor:
+        return self.inner.actor(state.adversarial)
+
+    def update(
+        self, state: InferringState, batch: Batch, tick: Tick
+    ) -> tuple[InferringState, Metrics]:
+        assert batch.target is not None
+        inverse, inferred = self.inverse.fit(state.inverse, batch.steps.map(lambda field: field[0]))
+        labelled = batch._replace(target=self.inverse.label(inverse, batch.target))
+        adversarial, matched = self.inner.update(state.adversarial, labelled, tick)
+        return InferringState(adversarial, inverse), matched | inferred

@@ -1,0 +1,45 @@
+"""When a stage tries its policy, and when one with no budget has stopped improving.
+
+Both are counted in steps, not seconds, so that a seed and a step budget settle the result.
+"""
+
+from dataclasses import dataclass
+
+from sojourn.training.judge import Judge
+
+FEWEST_STEPS_BETWEEN_TRIALS = 2000
+PATIENCE_STEPS, PATIENCE_ROUNDS = 40_000, 150
+PROGRESS = 0.03
+"""The relative fall in the best loss that counts as still improving."""
+FAR = 1.0
+"""Beyond this distance a policy has yet to find the behaviour, and long lulls are normal."""
+
+
+@dataclass
+class TrialSchedule:
+    judge: Judge
+    steps_per_round: int
+    last_trial: int = 0
+    last_progress: int = 0
+
+    def __post_init__(self) -> None:
+        self._loss_at_progress = self.judge.best_loss
+
+    def is_due(self, steps: int) -> bool:
+        """Trials are spaced to take a small share of the simulation, and thin out with time."""
+        # Large rounds mean cheap steps, beside which a trial is dear.
+        heats = min(max(self.steps_per_round / 128, 1.5), 16)
+        wait = max(FEWEST_STEPS_BETWEEN_TRIALS, heats * self.judge.heat_steps, steps / 15)
+        return steps - self.last_trial >= wait
+
+    def tried(self, steps: int) -> None:
+        self.last_trial, best = steps, self.judge.best_loss
+        if best + PROGRESS * abs(best) < self._loss_at_progress:
+            self.last_progress, self._loss_at_progress = steps, best
+
+    @property
+    def stalled(self) -> bool:
+        """No progress for as long again as it took to get here, and for a fair while at least."""
+        patience = max(PATIENCE_STEPS, PATIENCE_ROUNDS * self.steps_per_round)
+        patience *= 4 if self.judge.best_loss > FAR else 1
+        return self.last_trial - self.last_progress >= max(patience, self.last_progress)
