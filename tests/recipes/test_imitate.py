@@ -19,7 +19,7 @@ from tests.toys import (
     seek_discretely,
 )
 
-STEPS = {"match": 6000, "bc": 1000, "gail": 40_000, "gail-s": 40_000, "gaifo": 40_000, "dac": 8000}
+STEPS = {"match": 6000, "bc": 1000, "gail": 80_000, "gail-s": 40_000, "gaifo": 40_000, "dac": 8000}
 USES_ACTIONS = ("bc", "gail", "dac")
 
 

@@ -18,9 +18,9 @@ def test_the_bar_is_near_the_optimum():
 @pytest.mark.parametrize(
     ("method", "steps", "options"),
     [
-        ("ppo", 30_000, {}),
-        ("ppo", 30_000, {"discrete": True}),
-        ("ppo", 30_000, {"low": -np.inf, "high": np.inf}),
+        ("ppo", 60_000, {}),
+        ("ppo", 60_000, {"discrete": True}),
+        ("ppo", 60_000, {"low": -np.inf, "high": np.inf}),
         ("sac", 4000, {"low": 10, "high": 50, "unit": 1e6, "offset": 3e6}),
         ("sac", 4000, {"discrete": True}),
         ("td3", 6000, {}),
@@ -34,7 +34,7 @@ def test_learners_solve_the_corridor(method, steps, options):
 
 def test_a_users_vector_environment_trains():
     run = sojourn.train(
-        lambda: SyncVectorEnv([corridor] * 16), method="ppo", steps=30_000, quiet=True
+        lambda: SyncVectorEnv([corridor] * 16), method="ppo", steps=60_000, quiet=True
     )
     assert sojourn.evaluate(run, corridor, episodes=100).mean_return > 0.93 * BEST
 

@@ -24,6 +24,7 @@ class AnchoredState(NamedTuple):
     average: Actor
     """The actor's weights averaged over recent updates. This is what acts, and what is saved."""
     critics: Critics
+    handover: Array
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Anchored(OffPolicy):
     """Climbs the critics where the learner goes, and clones `batch.target` where the expert went.
 
     Cloning runs from the first update. The critics get a say only once they have had time to
-    learn, so a good starting policy is not thrown away on their first guesses.
+    learn, and gain it slowly over a policy that was given, so as not to throw its skill away.
     """
 
     envs: int = setting(16, "Environments that run side by side.", least=1)
@@ -44,6 +45,9 @@ class Anchored(OffPolicy):
     noise: float = setting(0.35, "Deviation of the exploration noise.", least=1e-8)
     anchor: float = setting(1.0, "Weight of cloning against the critics' advice.")
     critic_head_start: int = setting(1000, "Updates before the critics move the actor.", least=1)
+    handover: int = setting(
+        30_000, "Updates over which they then gain their full say over a clone.", least=1
+    )
     temperature: float = setting(0.05, "Entropy bonus for discrete actions.")
     averaging: float = setting(0.005, "How fast the averaged actor follows.", most=1)
 
@@ -54,7 +58,8 @@ class Anchored(OffPolicy):
         if start is not None:
             actor = Actor(start.network, actor.log_std, actor.head, spaces)
         critics = Critics.create(spaces, rng, self.hidden, self.layer_norm)
-        return AnchoredState(Trained.start(actor), actor, critics)
+        handover = np.float32(self.critic_head_start if start is None else self.handover)
+        return AnchoredState(Trained.start(actor), actor, critics, handover)
 
     def actor(self, state: AnchoredState) -> Actor:
         return state.average
@@ -68,7 +73,7 @@ class Anchored(OffPolicy):
             state.average, state.critics.target, backup.next_obs, tick.key
         )
         critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
-        trust = jnp.clip(critics.trained.updates / self.critic_head_start - 1, 0, 1)
+        trust = jnp.clip((critics.trained.updates - self.critic_head_start) / state.handover, 0, 1)
 
         def loss(actor: Actor) -> tuple[Array, Metrics]:
             regret = self._regret(actor, critics.online, backup.obs).mean()
@@ -77,7 +82,7 @@ class Anchored(OffPolicy):
 
         actor, cloning = state.actor.descend(loss, self.learning_rate)
         average = optax.incremental_update(actor.model, state.average, self.averaging)
-        return AnchoredState(actor, average, critics), metrics | cloning
+        return AnchoredState(actor, average, critics, state.handover), metrics | cloning
 
     def _next_value(self, actor: Actor, twins: Twins, obs: Array, key: Array) -> Array:
         choice = actor(obs)

@@ -34,7 +34,7 @@ class VectorSimulator:
         if self._mode is AutoresetMode.NEXT_STEP:
             self._real = ~ended
         elif self._mode is AutoresetMode.SAME_STEP:
-            success = np.where(ended, reported_success(info.get("final_info", {})), success)
+            np.copyto(success, reported_success(info.get("final_info", {})), "unsafe", ended)
             for index in np.flatnonzero(ended):
                 next_obs[index] = self._encode(info["final_obs"][index])
         elif ended.any():

@@ -11,7 +11,7 @@ from sojourn.simulators.rollouts import Episode, mean_return, play
 
 Loss = Callable[[Sequence[Episode]], float]
 
-HEATS = 3
+HEATS = 5
 
 
 class Judge:

@@ -1,0 +1,126 @@
+"""Running and scoring whole `sojourn` processes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from queue import Queue
+from statistics import fmean, median
+
+import gymnasium
+import numpy as np
+
+import sojourn
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+RECORDINGS = Path(os.environ.get("SOJOURN_RECORDINGS", ROOT.parent / "shared" / "data" / "mujoco"))
+SEEDS = (0, 1, 2)
+
+
+@dataclass
+class Finished:
+    folder: Path
+    seconds: float
+    megabytes: float
+
+    @property
+    def policy(self):
+        return sojourn.load_policy(self.folder)
+
+    @property
+    def metrics(self):
+        return [json.loads(row) for row in (self.folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def run(*words, core=None):
+    """Time a training command from launch to exit, with nothing compiled beforehand."""
+    RESULTS.mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=RESULTS))
+    command = [sys.executable, "-m", "sojourn", *words, "--out", folder, "--quiet"]
+    with tempfile.TemporaryDirectory() as empty_cache:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            pinned(command, core),
+            cwd=ROOT,
+            env=os.environ | {"XDG_CACHE_HOME": empty_cache},
+            stdout=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+    if status:
+        raise RuntimeError(f"failed: {command}")
+    return Finished(folder, seconds, usage.ru_maxrss / 1024)
+
+
+def pinned(command, core):
+    return list(map(str, command if core is None else ["taskset", "-c", core, *command]))
+
+
+def one_per_core(function, jobs):
+    """Yield `function(job, core)` for each job, with one job on each core at a time."""
+    idle = Queue()
+    for core in os.sched_getaffinity(0):
+        idle.put(core)
+
+    def work(job):
+        core = idle.get()
+        try:
+            return function(job, core)
+        finally:
+            idle.put(core)
+
+    with ThreadPoolExecutor(idle.qsize()) as pool:
+        yield from pool.map(work, jobs)
+
+
+def make(env):
+    if callable(env):
+        return env()
+    with warnings.catch_warnings(action="ignore"):
+        return gymnasium.make(env)
+
+
+def plain_return(policy, env, episodes=10):
+    """The mean return in plain Gymnasium, with none of Sojourn's simulators involved."""
+    env, totals = make(env), []
+    for seed in range(10_000, 10_000 + episodes):
+        (obs, _), total, ended = env.reset(seed=seed), 0.0, False
+        while not ended:
+            obs, reward, terminated, truncated, _ = env.step(policy(obs))
+            total, ended = total + float(reward), terminated or truncated
+        totals.append(total)
+    return fmean(totals)
+
+
+def recording(task):
+    return RECORDINGS / f"{task.lower()}_v4_expert.npz"
+
+
+@cache
+def expert_return(task):
+    data = np.load(recording(task))
+    return float(data["rewards"].sum() / data["dones"].sum())
+
+
+def imitate(task, *words, core=None):
+    """Imitate a locomotion recording; return the run and its share of the recording's return."""
+    done = run("imitate", recording(task), "--env", f"{task}-v4", *words, core=core)
+    return done, plain_return(done.policy, f"{task}-v4") / expert_return(task)
+
+
+def spread(values, digits=2):
+    """The median, then every value."""
+    each = ", ".join(f"{value:.{digits}f}" for value in values)
+    return f"{median(values):.{digits}f} ({each})" if len(values) > 1 else each
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
