@@ -89,6 +89,7 @@ def test_methods_are_listed_with_their_settings(capsys):
         ("imitate good.npz --out good.npz/run", "Cannot make the run folder"),
         ("imitate good.npz --settings speed=11", "Unknown setting 'speed'"),
         ("train --env CartPole-v1 --env-kwargs oops", "KEY=VALUE"),
+        ("train --env CartPole-v1 --steps many", "steps must be a whole number"),
         ("imitat", "Did you mean 'imitate'"),
     ],
 )

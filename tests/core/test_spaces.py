@@ -71,3 +71,8 @@ def test_unsupported_spaces_are_refused():
         convert(NESTED, spaces.MultiDiscrete([2, 2]))
     with pytest.raises(InputError, match="Text"):
         convert(spaces.Text(5), spaces.Discrete(2))
+
+
+def test_large_images_are_refused():
+    with pytest.raises(InputError, match="limit is 4,096"):
+        convert(spaces.Box(0, 255, (96, 96, 3), np.uint8), spaces.Discrete(2))

@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.wrappers import TransformReward
@@ -176,3 +177,16 @@ def test_the_demo_learns_to_hop():
     assert "actions" not in recorded
     expert = recorded["rewards"].sum() / recorded["timeouts"].sum()
     assert sojourn.demo(steps=80_000, quiet=True).mean_return > 0.8 * expert
+
+
+def test_actions_far_smaller_than_their_bounds_are_cloned_as_well():
+    run = sojourn.imitate(recording(), action_bounds=(-900, 3000), steps=1000, quiet=True)
+    assert score(lambda obs: run.policy(obs).clip(-1, 1)) > 0.98
+
+
+def test_tuple_observations_and_double_precision_mode_work():
+    data = recording(lambda obs: int(obs[0] < 17), "Blackjack-v1", episodes=200)
+    with jax.enable_x64():
+        for env in (None, "Blackjack-v1"):
+            policy = imitate(data, env, steps=1000, states_only=False).policy
+            assert [policy((total, 10, 0)) for total in (13, 20)] == [1, 0]

@@ -26,7 +26,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.methods,
     )
 }
-_PLAIN_FORMS = {"text": str, "int": int, "float": float}
+_PLAIN_FORMS: dict[str, Callable[[str], Any]] = {"text": str, "number": values.literal}
 _WORD_FORMS = {"pairs": values.pairs, "bounds": values.bounds, "count": values.count}
 _JSON = Option("Print the result as one JSON value.", form="flag")
 

@@ -25,22 +25,23 @@ def pairs(words: list[str]) -> dict[str, Any]:
             key, equals, value = pair.partition("=")
             if not (key and equals):
                 raise InputError(f"Expected KEY=VALUE or a JSON object, but got {pair!r}.")
-            found[key] = _literal(value)
+            found[key] = literal(value)
     return found
 
 
 def bounds(words: list[str]) -> tuple[Any, ...]:
     """`LOW HIGH` or `LOW,HIGH`. In the first form each may be a list with commas."""
-    parsed = tuple(map(_literal, words))
+    parsed = tuple(map(literal, words))
     return parsed[0] if len(parsed) == 1 else parsed
 
 
 def count(words: list[str]) -> Any:
     """A flag that may carry a number."""
-    return _literal(" ".join(words)) if words else True
+    return literal(" ".join(words)) if words else True
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
+    """What cannot be read stays text, for the function that takes it to refuse by name."""
     try:
         return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError):

@@ -11,6 +11,9 @@ import numpy as np
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.errors import InputError
 
+MOST_FEATURES = 4096
+"""The networks are dense, so more than this would be slow and would not learn."""
+
 
 @dataclass(frozen=True)
 class Field:
@@ -61,6 +64,13 @@ class Observations:
     """Lays any nest of arrays out as one vector, so that nothing downstream needs two paths."""
 
     fields: tuple[Field, ...]
+
+    def __post_init__(self) -> None:
+        if self.size > MOST_FEATURES:
+            raise InputError(
+                f"Observations {self} come to {self.size:,} numbers, and the limit is "
+                f"{MOST_FEATURES:,}. Shrink images, or give the state instead."
+            )
 
     @cached_property
     def size(self) -> int:

@@ -4,6 +4,9 @@ import numpy as np
 
 from sojourn.core.step import Step
 
+MOST_BYTES = 2**31
+"""Wide observations get a shorter memory instead of exhausting the machine's."""
+
 
 class Buffer:
     """A ring of `[time, env]` steps that forgets the oldest first.
@@ -30,7 +33,9 @@ class Buffer:
     def add(self, steps: Step) -> None:
         horizon, envs = steps.terminated.shape
         if self._rows is None:
-            self._envs, self._capacity = envs, max(self._capacity // envs, horizon) * envs
+            fitting = MOST_BYTES // (2 * steps.obs[0, 0].nbytes)
+            times = max(min(self._capacity, fitting) // envs, horizon)
+            self._envs, self._capacity = envs, times * envs
             self._rows = steps.map(lambda x: np.zeros((self._capacity, *x.shape[2:]), x.dtype))
         rows = (self._added + np.arange(horizon * envs)) % self._capacity
         for stored, new in zip(self._rows, steps, strict=True):

@@ -66,7 +66,7 @@ def settle_spaces(
     else:
         observations = Observations(
             tuple(
-                Field(tuple(name.split("/")) if name else (), array.shape[1:], str(array.dtype))
+                Field(_path(name), array.shape[1:], str(array.dtype))
                 for name, array in recording.obs.items()
             )
         )
@@ -77,6 +77,11 @@ def settle_spaces(
             raise InputError("--action-bounds was given, but the actions are discrete.")
         return Spaces(observations, actions)
     return Spaces(observations, _bounded(actions, action_bounds, recording.actions))
+
+
+def _path(name: str) -> tuple[str | int, ...]:
+    """A number in a field's name is a place in a tuple."""
+    return tuple(int(key) if key.isdecimal() else key for key in name.split("/") if key)
 
 
 def _implied_actions(recorded: np.ndarray, discrete: bool | int, continuous: bool) -> Actions:

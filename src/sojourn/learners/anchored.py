@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from sojourn.core.arrays import Array, Metrics
+from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
@@ -68,7 +69,8 @@ class Anchored(OffPolicy):
         self, state: AnchoredState, batch: Batch, tick: Tick
     ) -> tuple[AnchoredState, Metrics]:
         backup, shown = n_step(batch.steps, self.gamma), batch.target
-        assert shown is not None
+        if shown is None or shown.action is None:
+            raise InputError("Anchored needs demonstrated actions. Use it as the learner of Match.")
         next_value = self._next_value(
             state.average, state.critics.target, backup.next_obs, tick.key
         )

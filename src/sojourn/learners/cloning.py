@@ -1,6 +1,7 @@
 """Supervised learning of recorded actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,15 @@ from sojourn.core.step import Batch
 from sojourn.learners.interface import Tick
 from sojourn.networks.actor import Actor
 from sojourn.networks.trained import Trained
+
+GENTLE = 0.5
+"""An action that spans less than this, of the bounds' 2, is magnified while it is learned."""
+
+
+class CloningState(NamedTuple):
+    actor: Trained[Actor]
+    zoom: tuple[Array, Array] | None
+    """The centre and span that map the network's output to continuous actions."""
 
 
 @dataclass(frozen=True)
@@ -27,20 +37,32 @@ class Cloning:
     updates: int = setting(12_000, "The fewest updates, unless the budget is smaller.", least=1)
     epochs: int = setting(20, "The fewest passes over the data, likewise.")
 
-    def init(self, spaces: Spaces, rng: np.random.Generator) -> Trained[Actor]:
-        return Trained.start(
-            Actor.create(rng, spaces, self.hidden, "tanh", std=0.2, hidden_gain=0.5)
-        )
+    def init(self, spaces: Spaces, rng: np.random.Generator, shown: np.ndarray) -> CloningState:
+        """`shown` holds the actions to be cloned."""
+        actor = Actor.create(rng, spaces, self.hidden, "tanh", std=0.2, hidden_gain=0.5)
+        if spaces.discrete:
+            return CloningState(Trained.start(actor), None)
+        low, high = shown.min(0), shown.max(0)
+        gentle = high - low < GENTLE
+        centre, span = np.where(gentle, (low + high) / 2, 0), np.where(gentle, high - low, 1)
+        return CloningState(Trained.start(actor), (centre, np.maximum(span, 1e-6)))
 
-    def actor(self, state: Trained[Actor]) -> Actor:
-        return state.model
+    def actor(self, state: CloningState) -> Actor:
+        actor = state.actor.model
+        if state.zoom is None:
+            return actor
+        return replace(actor, network=actor.network.rescaled(*state.zoom))
 
-    def update(
-        self, state: Trained[Actor], batch: Batch, tick: Tick
-    ) -> tuple[Trained[Actor], Metrics]:
+    def update(self, state: CloningState, batch: Batch, tick: Tick) -> tuple[CloningState, Metrics]:
+        action = batch.steps.action
+        if state.zoom is not None:
+            action = (action - state.zoom[0]) / state.zoom[1]
+
         def loss(actor: Actor) -> tuple[Array, Metrics]:
-            error = actor(batch.steps.obs).error(batch.steps.action).mean()
+            error = actor(batch.steps.obs).error(action).mean()
             size = sum((weight**2).sum() for weight in actor.network.weights)
             return error + self.weight_penalty * size, {"cloning_loss": error}
 
-        return state.descend(loss, self.learning_rate * jnp.cos(jnp.pi / 2 * tick.progress) ** 2)
+        rate = self.learning_rate * jnp.cos(jnp.pi / 2 * tick.progress) ** 2
+        actor, metrics = state.actor.descend(loss, rate)
+        return state._replace(actor=actor), metrics

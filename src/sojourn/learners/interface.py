@@ -1,5 +1,6 @@
 """What a learner is, and the two rhythms in which one gathers experience."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -35,7 +36,7 @@ class Learner(Protocol):
 
 
 @dataclass(frozen=True)
-class Interactive:
+class Interactive(ABC):
     """A learner that acts in a simulator: `horizon` steps of `envs` environments in each round."""
 
     envs: int = setting(16, "Environments that run side by side.", least=1)
@@ -47,6 +48,7 @@ class Interactive:
 
     def check(self, spaces: Spaces) -> None:
         """Refuse spaces that this learner cannot work in."""
+        return
 
     def random_steps(self) -> int:
         return 0
@@ -54,14 +56,14 @@ class Interactive:
     def source(self, envs: int) -> Source:
         return Rollout()
 
-    def init(self, spaces: Spaces, rng: np.random.Generator) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def init(self, spaces: Spaces, rng: np.random.Generator) -> Any: ...
 
     def actor(self, state: Any) -> Actor:
         return state.actor.model
 
-    def update(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
-        raise NotImplementedError
+    @abstractmethod
+    def update(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]: ...
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ class MLP(eqx.Module):
         biases = tuple(np.zeros(size, np.float32) for size in sizes[1:])
         return cls(weights, biases, activation, layer_norm)
 
+    def rescaled(self, shift: Array, scale: Array) -> "MLP":
+        """The network whose output is `shift + scale * self(x)`."""
+        weights = (*self.weights[:-1], scale * self.weights[-1])
+        biases = (*self.biases[:-1], shift + scale * self.biases[-1])
+        return MLP(weights, biases, self.activation, self.layer_norm)
+
     def __call__(self, x: Array) -> Array:
         xp = namespace(x)
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):

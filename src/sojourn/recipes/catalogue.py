@@ -73,7 +73,7 @@ def configure(job: str, method: Any, settings: Any = None) -> tuple[str, Any]:
         if method not in _METHODS[job]:
             raise unknown(f"method for {job}", method, _METHODS[job])
         return method, override(resolve_name(_METHODS[job][method][0])(), settings or {})
-    needed = "fit" if job == "imitate" else "update"
+    needed = "fit" if job == "imitate" else "source"
     if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
         raise InputError(f"method must be a name, or a method for {job} made from sojourn.parts.")
     return type(method).__name__.lower(), override(method, settings or {})

@@ -49,7 +49,7 @@ def evaluate(
     *,
     episodes: options.Episodes = 10,
     seed: options.Seed = 0,
-    gamma: Annotated[float, Option("Discount the returns by this.", "G", "float")] = 1.0,
+    gamma: Annotated[float, Option("Discount the returns by this.", "G", "number")] = 1.0,
     env_kwargs: options.EnvKwargs = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",

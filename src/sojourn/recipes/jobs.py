@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from sojourn.core.errors import InputError
 from sojourn.core.settings import number, values
 from sojourn.recipes import options
 from sojourn.recipes.catalogue import configure
@@ -53,6 +54,8 @@ def imitate(
     from sojourn.training.run import start_run
 
     name, imitator = configure("imitate", method or "match", settings)
+    if env is None and env_kwargs:
+        raise InputError("--env-kwargs was given without --env.")
     task = None if env is None else Task(env, env_kwargs, max_episode_steps, simulator)
     problem, notes = pose(
         data,

@@ -11,7 +11,7 @@ class Option(NamedTuple):
     help: str
     metavar: str = ""
     form: str = "text"
-    """text, int, float, flag, pairs, bounds or count."""
+    """text, number, flag, pairs, bounds or count."""
     positional: bool = False
 
 
@@ -27,7 +27,7 @@ EnvKwargs: TypeAlias = Annotated[
 ]
 MaxEpisodeSteps: TypeAlias = Annotated[
     int | None,
-    Option("Cut episodes here. By default the task's time limit, or else 10,000.", "N", "int"),
+    Option("Cut episodes here. By default the task's time limit, or else 10,000.", "N", "number"),
 ]
 Backend: TypeAlias = Annotated[
     str,
@@ -45,12 +45,12 @@ Settings: TypeAlias = Annotated[
         "Change the method's settings; `sojourn methods NAME` lists them.", "KEY=VALUE", "pairs"
     ),
 ]
-Seed: TypeAlias = Annotated[int, Option("Settles every random choice.", "N", "int")]
+Seed: TypeAlias = Annotated[int, Option("Settles every random choice.", "N", "number")]
 Steps: TypeAlias = Annotated[
-    int | None, Option("Budget in simulator steps, or in updates for cloning.", "N", "int")
+    int | None, Option("Budget in simulator steps, or in updates for cloning.", "N", "number")
 ]
 Seconds: TypeAlias = Annotated[
-    float | None, Option("Budget in wall time, start-up and compilation included.", "S", "float")
+    float | None, Option("Budget in wall time, start-up and compilation included.", "S", "number")
 ]
 Out: TypeAlias = Annotated[
     PathLike | None, Option("A new or empty folder for the run. By default, one in runs/.", "DIR")
@@ -60,4 +60,4 @@ PolicySource: TypeAlias = Annotated[
     PathLike | Callable[[Any], Any],
     Option("A run folder, a policy file or module:function.", "POLICY", positional=True),
 ]
-Episodes: TypeAlias = Annotated[int, Option("How many episodes to play.", "N", "int")]
+Episodes: TypeAlias = Annotated[int, Option("How many episodes to play.", "N", "number")]

@@ -1,11 +1,14 @@
 """From what the user passed as `env` to a function that makes environments."""
 
+import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import mujoco
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import VectorEnv
 
@@ -44,14 +47,11 @@ class Factory:
 
     def __call__(self, time_limit: int | None = None) -> Any:
         """`time_limit` replaces the limit that an id was registered with."""
-        if not isinstance(self.origin, EnvSpec):
-            return self.origin(**self.kwargs)
-        options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs}
-        if time_limit is not None:
-            options["max_episode_steps"] = time_limit
-        with warnings.catch_warnings():
-            # Recordings belong to one version of a task, so a newer one is no news.
-            warnings.filterwarnings("ignore", message=".*is out of date")
+        with _remarks_hushed():
+            if not isinstance(self.origin, EnvSpec):
+                return self.origin(**self.kwargs)
+            limit = {} if time_limit is None else {"max_episode_steps": time_limit}
+            options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **limit}
             return gymnasium.make(self.origin, **options)
 
     def first(self, time_limit: int | None) -> Any:
@@ -81,3 +81,17 @@ def _look_up(reference: str) -> EnvSpec | Callable[..., Any]:
             f"Unknown environment {reference!r}. {error} "
             "For your own, write module:Id or module:factory."
         ) from error
+
+
+@contextmanager
+def _remarks_hushed() -> Iterator[None]:
+    """MuJoCo would print its remarks on a model once for each copy, and leave a log file."""
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(logging.getLogger(__name__).debug)
+    try:
+        with warnings.catch_warnings():
+            # Recordings belong to one version of a task, so a newer one is no news.
+            warnings.filterwarnings("ignore", message=".*is out of date")
+            yield
+    finally:
+        mujoco.set_mju_user_warning(previous)

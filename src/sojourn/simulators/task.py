@@ -1,17 +1,15 @@
 """An environment as Sojourn sees it, and the choice of backend to run it on."""
 
-import logging
 import pickle
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
@@ -33,8 +31,6 @@ STEP_CAP = 10_000
 WORTH_A_WORKER = 1e-3
 """Seconds that a step of the whole batch must take before it pays to send part of it away."""
 PROBE_STEPS = 16
-
-log = logging.getLogger(__name__)
 
 
 class Task:
@@ -59,7 +55,7 @@ class Task:
             "max_episode_steps": max_episode_steps,
         }
         self.make = partial(factory, max_episode_steps)
-        with _mujoco_warnings_logged(), closing(factory.first(max_episode_steps)) as sample:
+        with closing(factory.first(max_episode_steps)) as sample:
             self.vector_size = sample.num_envs if isinstance(sample, VectorEnv) else None
             prefix = "single_" if self.vector_size else ""
             self.spaces = gymnasium_spaces.convert(
@@ -119,8 +115,8 @@ class Task:
         return NativeSimulator(self._unwrapped, rules, size, threads, self.step_cap)
 
     @property
-    def _open_serial(self) -> partial[Simulator]:
-        return partial(_open_serial, self.make, self.spaces.observations, step_cap=self.step_cap)
+    def _open_serial(self) -> Callable[[int], Simulator]:
+        return partial(SerialSimulator, self.make, self.spaces.observations, step_cap=self.step_cap)
 
     @cached_property
     def _picklable(self) -> bool:
@@ -148,11 +144,6 @@ class Task:
         return outcomes, float(np.median(seconds))
 
 
-def _open_serial(*args: Any, **kwargs: Any) -> Simulator:
-    with _mujoco_warnings_logged():
-        return SerialSimulator(*args, **kwargs)
-
-
 def _time_limit(env: Any) -> int | None:
     if isinstance(env.unwrapped, SyncVectorEnv):
         env = env.unwrapped.envs[0]
@@ -164,14 +155,3 @@ def _time_limit(env: Any) -> int | None:
             limits.append(layer._max_episode_steps)
         layer = layer.env
     return min(limits, default=getattr(env.spec, "max_episode_steps", None))
-
-
-@contextmanager
-def _mujoco_warnings_logged() -> Iterator[None]:
-    """MuJoCo would print its remarks on a model once for each copy, and leave a log file."""
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(log.debug)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)

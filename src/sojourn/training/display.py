@@ -1,7 +1,7 @@
 """Progress on standard error: a live bar in a terminal, an occasional line elsewhere."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -24,18 +24,22 @@ class Display:
             redirect_stdout=False,
             disable=quiet or not self._console.is_terminal,
         )
-        self._row = self._bar.add_task("starting", total=None, status="")
+        self._stage = "starting"
+        self._row = self._bar.add_task(self._stage, total=None, status="")
         self._last_line = time.monotonic()
         self._bar.start()
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
-    def show(self, stage: str, share: float | None, figures: Mapping[str, str]) -> None:
+    def show(self, stage: str, share: float | None, figures: Iterable[str]) -> None:
         """`share` is how much of the stage is done, where that is known."""
-        status = "  ".join(f"{value} {name}" for name, value in figures.items())
-        done = {} if share is None else {"total": 1.0, "completed": share}
-        self._bar.update(self._row, description=stage, status=status, **done)  # type: ignore[arg-type]
+        status = "  ".join(figures)
+        if stage != self._stage:
+            self._bar.remove_task(self._row)
+            total = None if share is None else 1
+            self._stage, self._row = stage, self._bar.add_task(stage, total=total, status="")
+        self._bar.update(self._row, completed=share, status=status)
         if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             self.say(f"{stage}  {status}")

@@ -22,8 +22,15 @@ class Judge:
     """
 
     def __init__(
-        self, simulator: Simulator, loss: Loss, name: str, seed: int, margin: float = 0.0
+        self,
+        simulator: Simulator,
+        loss: Loss,
+        name: str,
+        seed: int,
+        margin: float = 0.0,
+        seconds: float = math.inf,
     ) -> None:
+        """Where a full race would take more than `seconds`, it has fewer heats."""
         self.simulator, self.name, self.margin = simulator, name, margin
         self.best: Policy | None = None
         self.best_losses: list[float] = []
@@ -31,11 +38,15 @@ class Judge:
         """What the slowest heat took."""
         self.heat_steps = 0
         """Simulator steps in the latest candidate's first heat."""
-        self._loss, self._seed = loss, seed
+        self._loss, self._seed, self._seconds = loss, seed, seconds
 
     @property
     def best_loss(self) -> float:
         return fmean(self.best_losses) if self.best_losses else math.inf
+
+    @property
+    def heats(self) -> int:
+        return int(min(max(self._seconds / (self.heat_seconds + 1e-9), 1), HEATS))
 
     def favour_best(self, share: float) -> None:
         """Make the present best harder to beat, by this share of its loss."""
@@ -43,21 +54,24 @@ class Judge:
 
     def consider(self, policy: Policy, deadline: float) -> dict[str, float]:
         """Make `policy` the best if it wins. Raises `OutOfTimeError` rather than overrun."""
-        losses, episodes = [], []
-        for heat in range(HEATS):
+        losses: list[float] = []
+        episodes: list[Episode] = []
+        while len(losses) < self.heats and self._leads(losses):
             started = time.monotonic()
-            episodes += self.play(policy, heat, deadline)
-            losses.append(self._loss(episodes[-self.simulator.size :]))
+            heat = self.play(policy, len(losses), deadline)
+            losses.append(self._loss(heat))
+            episodes += heat
             self.heat_seconds = max(self.heat_seconds, time.monotonic() - started)
-            if heat == 0:
-                self.heat_steps = sum(len(episode.steps.obs) for episode in episodes)
-            if self.best_losses:
-                rival = fmean(self.best_losses[: heat + 1])
-                if fmean(losses) >= rival - self.margin * abs(rival):
-                    break
-        else:
+        self.heat_steps = sum(len(episode.steps.obs) for episode in episodes[: len(heat)])
+        if self._leads(losses):
             self.best, self.best_losses = policy, losses
         return {self.name: fmean(losses), "return": mean_return(episodes)}
+
+    def _leads(self, losses: list[float]) -> bool:
+        if not (losses and self.best_losses):
+            return True
+        rival = fmean(self.best_losses[: len(losses)])
+        return fmean(losses) < rival - self.margin * abs(rival)
 
     def play(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
         """Heats from `HEATS` on start from states that no choice was based on."""

@@ -48,11 +48,11 @@ class Monitor:
             row["training_return"] = sum(self._returns) / len(self._returns)
         self._run.log(self._stage, row)
 
-        figures = {
-            "s": f"{self._run.budget.elapsed:.0f}",
-            self._unit: f"{count:,}",
-            "a second": f"{speed:,.0f}",
-        }
+        figures = [
+            f"{self._run.budget.elapsed:.0f} s",
+            f"{count:,} {self._unit}",
+            f"{speed:,.0f}/s",
+        ]
         scores = self._run.scores or dict(list(self._metrics.items())[:1])
-        figures |= {name: f"{value:.4g}" for name, value in scores.items() if name != "loss"}
+        figures += [f"{name} {value:.4g}" for name, value in scores.items() if name != "loss"]
         self._run.display.show(self._stage, share, figures)

@@ -57,13 +57,12 @@ class Run:
     @property
     def seconds_to_learn(self) -> float:
         """The time left, less what the last judging and the closing report will need."""
-        return self.budget.seconds_left - (HEATS + 1) * (
-            self.judge.heat_seconds if self.judge else 0
-        )
+        reserve = (self.judge.heats + 1) * self.judge.heat_seconds if self.judge else 0
+        return self.budget.seconds_left - reserve
 
     def offer(self, stage: str, policy: Policy) -> None:
-        """Save `policy` if the judge prefers it, or if there is no judge."""
-        if self.judge is None or not self.has_policy:
+        """Save `policy` if the judge prefers it, or if there is nothing to compare it with."""
+        if self.judge is None or self.judge.best is None:
             self.folder.save_policy(policy)
             self.has_policy = True
         if self.judge is None:
@@ -116,6 +115,7 @@ def start_run(
     with ExitStack() as resources:
         # NumPy only acts here, on tiny matrices; its idle threads would spin against JAX's.
         resources.enter_context(threadpool_limits(1, "blas"))
+        resources.enter_context(jax.enable_x64(False))
         display = resources.enter_context(closing(Display(quiet)))
         rng = np.random.default_rng(description["seed"])
         run = Run(record, budget, folder, display, rng, resources)

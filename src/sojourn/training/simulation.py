@@ -13,6 +13,10 @@ from sojourn.training.loop import Interaction
 from sojourn.training.run import Run
 
 SURVEY_ENVS, SURVEY_HORIZON = 4, 200
+HEAT_STEPS = 4000
+"""A heat has enough episodes for about this many steps, within 4 to 16 episodes."""
+TRIAL_SHARE = 0.12
+"""The most of a budget in seconds that one trial should take."""
 
 
 def survey(run: Run, task: Task) -> Step:
@@ -40,7 +44,9 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
 
 def appoint_judge(run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0) -> Judge:
     """From now on the run keeps the policy whose episodes have the least `loss`."""
-    episodes = min(max(4000 // task.step_cap, 4), 16)
+    episodes = min(max(HEAT_STEPS // task.step_cap, 4), 16)
     simulator = run.resources.enter_context(closing(task.open(episodes, cores())))
-    run.judge = Judge(simulator, loss, name, run.draw_seed(), margin)
+    run.judge = Judge(
+        simulator, loss, name, run.draw_seed(), margin, TRIAL_SHARE * run.budget.seconds
+    )
     return run.judge

@@ -49,5 +49,5 @@ def clone(
     buffer = Buffer.holding(steps._replace(next_obs=None))
     source = Replay(buffer, min(UPDATES_PER_ROUND, length), learner.batch_size)
     stage = Stage("clone", learner, source, length=length, charged=charged)
-    state = run_stage(run, stage, State(observations, learner.init(spaces, run.rng)))
+    state = run_stage(run, stage, State(observations, learner.init(spaces, run.rng, steps.action)))
     return learner.actor(state.learner)

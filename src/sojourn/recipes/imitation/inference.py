@@ -44,7 +44,7 @@ def solve_actions(run: Run, task: Task, target: Step, passes: int) -> Step | Non
         started = time.monotonic()
         solver.refine()
         miss, now = float(solver.miss.mean()), time.monotonic()
-        run.display.show("solve", solver.passes / passes, {"miss": f"{miss:.3g}"})
+        run.display.show("solve", solver.passes / passes, [f"miss {miss:.3g}"])
         affordable = solver.simulated + count * cost_of_pass < steps_allowed
         if not affordable or now + (now - started) > deadline or miss > (1 - PROGRESS) * earlier:
             break

@@ -33,7 +33,9 @@ class Match:
     inverse: InverseModel = InverseModel()
     solver_passes: int = setting(6, "The most passes of solving for actions in the physics.")
 
-    needs_actions = False
+    @property
+    def needs_actions(self) -> bool:
+        return "a" in self.discriminator.view
 
     def check(self, problem: Problem) -> None:
         if problem.task is not None:

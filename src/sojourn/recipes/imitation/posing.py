@@ -90,4 +90,5 @@ def _horizon(recording: Recording) -> int | None:
 def _summary(recording: Recording) -> str:
     holds = "states only" if recording.actions is None else "with actions"
     paid = "" if recording.mean_return is None else f", mean return {recording.mean_return:.5g}"
-    return f"Read {len(recording.lengths):,} episodes, {len(recording):,} steps, {holds}{paid}."
+    episodes = "scattered" if recording.thinned else f"{len(recording.lengths):,} episodes,"
+    return f"Read {episodes} {len(recording):,} steps, {holds}{paid}."
