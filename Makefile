@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo demo-data test
 
 demo: .venv/.installed
 	$(BIN)/sojourn demo
+
+demo-data: .venv/.installed
+	scratch=$$(mktemp -d) && \
+	$(BIN)/sojourn train --env Hopper-v5 --method sac --steps 200000 --out $$scratch/expert && \
+	$(BIN)/sojourn record $$scratch/expert --env Hopper-v5 --episodes 2 --states-only \
+		--out $$scratch/states.npz && \
+	mv $$scratch/states.npz src/sojourn/assets/hopper_states.npz
 
 test: .venv/.installed-dev
 	$(BIN)/ruff check
