@@ -8,12 +8,12 @@ SECONDS = {"HalfCheetah": 30, "Hopper": 60, "Walker2d": 60, "Ant": 60}
 BLACK_BOX_STEPS = {"HalfCheetah": 50_000, "Hopper": 80_000, "Walker2d": 300_000, "Ant": 80_000}
 BASELINES = {
     "bc": ["--method", "bc"],
-    "gail": ["--method", "gail", "--steps", 1_000_000],
-    "gail-s": ["--method", "gail-s", "--states-only", "--steps", 1_000_000],
-    "gaifo": ["--method", "gaifo", "--states-only", "--steps", 1_000_000],
-    "dac": ["--method", "dac", "--steps", 100_000],
+    "gail": ["--method", "gail", "--steps", 400_000],
+    "gail-s": ["--method", "gail-s", "--states-only", "--steps", 400_000],
+    "gaifo": ["--method", "gaifo", "--states-only", "--steps", 400_000],
+    "dac": ["--method", "dac", "--steps", 80_000],
     "gail, discriminator untrained": [
-        *("--method", "gail", "--steps", 1_000_000),
+        *("--method", "gail", "--steps", 400_000),
         *("--settings", "discriminator.learning_rate=0"),
     ],
 }
