@@ -1,11 +1,11 @@
 """Imitation of two recorded episodes on four MuJoCo tasks."""
 
-import sys
+import argparse
 
 from benchmarks.harness import SEEDS, imitate, one_per_core, row, spread
 
-SECONDS = {"HalfCheetah": 30, "Hopper": 60, "Walker2d": 60, "Ant": 60}
-BLACK_BOX_STEPS = {"HalfCheetah": 50_000, "Hopper": 80_000, "Walker2d": 300_000, "Ant": 80_000}
+SECONDS = {"HalfCheetah": 30, "Hopper": 60, "Walker2d": 120, "Ant": 60}
+BLACK_BOX_STEPS = {"Walker2d": 280_000, "Ant": 80_000, "Hopper": 80_000, "HalfCheetah": 50_000}
 BASELINES = {
     "bc": ["--method", "bc"],
     "gail": ["--method", "gail", "--steps", 400_000],
@@ -25,38 +25,39 @@ def report(label, results):
     row(label, spread(scores), f"{seconds:.0f} s", f"{megabytes:.0f} MB")
 
 
-def states_only():
-    for task, seconds in SECONDS.items():
-        options = ("--states-only", "--seconds", seconds)
+def states_only(tasks):
+    for task in tasks:
+        options = ("--states-only", "--seconds", SECONDS[task])
         report(task, [imitate(task, *options, "--seed", seed) for seed in SEEDS])
 
 
-def with_actions():
-    for task in SECONDS:
+def with_actions(tasks):
+    for task in tasks:
         report(task, [imitate(task, "--seconds", 15, "--seed", seed) for seed in SEEDS])
 
 
-def black_box():
+def black_box(tasks):
     """What `match` does where the physics cannot be started from a recorded state."""
-
-    def job(task_and_seed, core):
-        task, seed = task_and_seed
-        options = ("--states-only", "--settings", "solver_passes=0", "--seed", seed)
-        return imitate(task, *options, "--steps", BLACK_BOX_STEPS[task], core=core)
-
-    results = one_per_core(job, [(task, seed) for task in BLACK_BOX_STEPS for seed in SEEDS])
-    for task in BLACK_BOX_STEPS:
-        report(task, [next(results) for _ in SEEDS])
+    options = ("--states-only", "--settings", "solver_passes=0", "--steps")
+    on_one_core_each({task: (task, *options, BLACK_BOX_STEPS[task]) for task in tasks})
 
 
-def baselines():
-    jobs = [(task, name) for task in ("HalfCheetah", "Hopper") for name in BASELINES]
-    results = one_per_core(lambda job, core: imitate(job[0], *BASELINES[job[1]], core=core), jobs)
-    for job, result in zip(jobs, results, strict=True):
-        report(", ".join(job), [result])
+def baselines(tasks):
+    on_one_core_each(
+        {f"{task}, {name}": (task, *words) for task in tasks for name, words in BASELINES.items()}
+    )
+
+
+def on_one_core_each(jobs):
+    results = one_per_core(lambda words, core: imitate(*words, core=core), jobs.values())
+    for label, result in zip(jobs, results, strict=True):
+        report(label, [result])
 
 
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (states_only, with_actions, black_box, baselines)}
-    for name in sys.argv[1:] or tables:
-        tables[name]()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("tasks", nargs="*", default=list(BLACK_BOX_STEPS))
+    args = parser.parse_args()
+    tables[args.table](args.tasks)

@@ -10,7 +10,7 @@ from statistics import median
 from benchmarks.harness import row, run
 from benchmarks.peers import run_peer
 
-ENV, REPEATS = "HalfCheetah-v4", 3
+ENV, REPEATS = "HalfCheetah-v4", 2
 PLAIN_SAC = {"layer_norm": False, "warmup": 256}
 CASES = [  # method, width, batch size, our steps, a peer's steps
     ("ppo", 64, 256, 300_000, 20_000),

@@ -48,6 +48,11 @@ class Judge:
     def heats(self) -> int:
         return int(min(max(self._seconds / (self.heat_seconds + 1e-9), 1), HEATS))
 
+    @property
+    def best_is_erratic(self) -> bool:
+        """Whether the best policy did far worse in one heat than in another, as after a fall."""
+        return bool(self.best_losses) and max(self.best_losses) > 1.5 * min(self.best_losses)
+
     def favour_best(self, share: float) -> None:
         """Make the present best harder to beat, by this share of its loss."""
         self.best_losses = [loss - share * abs(loss) for loss in self.best_losses]
