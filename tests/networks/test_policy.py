@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -84,3 +85,8 @@ def test_truncated_and_pickled_files_are_refused(saved):
 def test_a_bad_observation_gets_no_action(obs, message):
     with pytest.raises(sojourn.InputError, match=message):
         make_policy()(obs)
+
+
+def test_a_file_of_format_version_1_gives_the_actions_that_it_always_did():
+    policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version1.safetensors")
+    assert policy([1, 2]) == pytest.approx([-0.035192, -0.004255, -0.033515], abs=1e-5)

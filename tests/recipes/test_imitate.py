@@ -9,6 +9,7 @@ from gymnasium.wrappers import TransformReward
 
 import sojourn
 from sojourn.parts import TD3, Adversarial, Discriminator
+from sojourn.training.judge import Judge
 from tests.toys import (
     Nested,
     corridor,
@@ -190,3 +191,13 @@ def test_tuple_observations_and_double_precision_mode_work():
         for env in (None, "Blackjack-v1"):
             policy = imitate(data, env, steps=1000, states_only=False).policy
             assert [policy((total, 10, 0)) for total in (13, 20)] == [1, 0]
+
+
+def test_an_erratic_clone_is_made_again(monkeypatch):
+    def clones():
+        run = imitate(recording(), states_only=False, steps=1, settings={"cloning.updates": 200})
+        return sum(row["stage"] == "clone" and "kept" in row for row in metrics(run))
+
+    for erratic, expected in [(False, 1), (True, 3)]:
+        monkeypatch.setattr(Judge, "best_is_erratic", erratic)
+        assert clones() == expected
