@@ -1,4 +1,6 @@
-"""Returns of the reinforcement learners under default settings."""
+"""Returns of the reinforcement learners under default settings. Name methods to run only those."""
+
+import sys
 
 from benchmarks.harness import SEEDS, one_per_core, plain_return, row, run
 
@@ -19,5 +21,5 @@ def train(job, core):
 
 
 if __name__ == "__main__":
-    for cells in one_per_core(train, JOBS):
+    for cells in one_per_core(train, [job for job in JOBS if job[0] in (sys.argv[1:] or job)]):
         row(*cells)

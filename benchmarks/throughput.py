@@ -1,5 +1,6 @@
-"""Steps a second on HalfCheetah at equal settings, after compilation. `--alone` skips the peers.
+"""Steps a second on HalfCheetah at equal settings, after compilation.
 
+Name `ppo` or `sac` to measure only that one. `--alone` skips the peers.
 Sojourn's rate includes its trials and checkpoints. The peers do neither.
 """
 
@@ -43,8 +44,8 @@ def theirs(library, method, width, batch_size, steps):
 
 
 def main():
-    alone = "--alone" in sys.argv
-    for *case, our_steps, their_steps in CASES:
+    alone, methods = "--alone" in sys.argv, {"ppo", "sac"} & set(sys.argv) or {"ppo", "sac"}
+    for *case, our_steps, their_steps in (case for case in CASES if case[0] in methods):
         # Taking turns spreads the machine's moods over all three.
         rounds = [
             [ours(*case, our_steps)]

@@ -28,7 +28,7 @@ class TrialSchedule:
     def is_due(self, steps: int) -> bool:
         """Trials are spaced to take a small share of the simulation, and thin out with time."""
         # Large rounds mean cheap steps, beside which a trial is dear.
-        heats = min(max(self.steps_per_round / 128, 1.5), 16)
+        heats = 32 if self.steps_per_round >= 1024 else 1.5
         wait = max(FEWEST_STEPS_BETWEEN_TRIALS, heats * self.judge.heat_steps, steps / 15)
         return steps - self.last_trial >= wait
 
