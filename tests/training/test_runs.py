@@ -116,3 +116,14 @@ def test_the_best_policy_survives_a_collapse_and_is_scored_on_fresh_starts():
     assert judge.best is good
     heats = [judge.play(good, heat, np.inf) for heat in range(HEATS + 1)]
     assert len({episode.steps.obs[0, 0] for heat in heats for episode in heat}) == 4 * (HEATS + 1)
+
+
+def test_a_steady_policy_beats_one_that_fails_only_in_a_late_heat():
+    task, losses = Task(corridor), iter([1.0] * (HEATS - 1) + [5.0] + [1.0] * HEATS)
+    judge = Judge(task.open(4), lambda _: next(losses), "loss", 0, margin=0.02)
+    erratic, steady = (Policy(lambda obs: obs, Constant(task.spaces, 0)) for _ in range(2))
+    judge.consider(erratic, np.inf)
+    assert judge.best_is_erratic
+    judge.consider(steady, np.inf)
+    assert judge.best is steady
+    assert not judge.best_is_erratic

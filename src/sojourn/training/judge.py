@@ -75,7 +75,8 @@ class Judge:
     def _leads(self, losses: list[float]) -> bool:
         if not (losses and self.best_losses):
             return True
-        rival = fmean(self.best_losses[: len(losses)])
+        # The best may owe its loss to a later heat, so a tie in the first ones is no defeat.
+        rival = max(fmean(self.best_losses[: len(losses)]), self.best_loss)
         return fmean(losses) < rival - self.margin * abs(rival)
 
     def play(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
