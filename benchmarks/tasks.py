@@ -1,4 +1,4 @@
-"""Two small tasks that no default was tuned on, each with a hand-written expert.
+"""Small tasks, each with a scripted expert.
 
 Use them as `--env benchmarks.tasks:docking`, from the repository's root.
 """
@@ -6,7 +6,7 @@ Use them as `--env benchmarks.tasks:docking`, from the repository's root.
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformObservation
 
 
 class Docking(gymnasium.Env):
@@ -83,3 +83,82 @@ def boiler_expert(obs):
     feed = np.clip(0.158 + 1e-4 * (Boiler.PRESSURE - pressure), 0.05, 0.4)
     demand = 4186 * feed * (set_point - 290) + 5000 * (set_point - temperature)
     return np.array([np.clip(demand, 2_000, 60_000), feed])
+
+
+class Fork(gymnasium.Env):
+    """Drive past a pillar, on either side. The action is the sideways speed; a crash earns 0.
+
+    Its demonstrator picks a side at random, so the mean of its actions heads for the pillar.
+    """
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0.0, self.np_random.uniform(-0.3, 0.3)])
+        return self.state.copy(), {}
+
+    def step(self, action):
+        self.state += [0.1, 0.15 * np.clip(action[0], -1, 1)]
+        ahead, aside = self.state
+        crashed, passed = bool(0.55 < ahead < 0.85 and abs(aside) < 0.4), bool(ahead > 1.15)
+        return self.state.copy(), float(passed), crashed or passed, False, {"is_success": passed}
+
+
+class ForkExpert:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def reset(self):
+        self.side = self.rng.choice([-0.6, 0.6])
+
+    def __call__(self, obs):
+        return np.clip(4 * (self.side - obs[1:]) + self.rng.normal(0, 0.05), -1, 1)
+
+
+def blinkered(env="Pendulum-v1", keep=(0, 1)):
+    """A task that shows only some of its observation. By default, a pendulum without its speed."""
+    inner, keep = gymnasium.make(env), list(keep)
+    space = Box(-np.inf, np.inf, (len(keep),), inner.observation_space.dtype)
+    return TransformObservation(inner, lambda obs: obs[keep], space)
+
+
+class Chase(gymnasium.Env):
+    """Steer a red spot on to a green one among grey clutter, from a 64 by 64 picture alone."""
+
+    observation_space = Box(0, 255, (64, 64, 3), np.uint8)
+    action_space = Box(-1, 1, (2,), np.float32)
+    COLOURS = np.array([[255, 40, 40], [40, 255, 40], [110, 110, 110], [110, 110, 110]])
+    GRID = np.linspace(-1, 1, 64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.spots = self.np_random.uniform(-0.8, 0.8, (4, 2))
+        return self.picture(), {}
+
+    def picture(self):
+        across, down = np.exp(-(((self.GRID - self.spots.T[..., None]) / 0.12) ** 2))
+        return (
+            np.einsum("sy,sx,sc->yxc", down, across, self.COLOURS, optimize=True)
+            .clip(0, 255)
+            .astype(np.uint8)
+        )
+
+    def step(self, action):
+        self.spots[0] = np.clip(self.spots[0] + 0.1 * np.clip(action, -1, 1), -1, 1)
+        gap = float(np.linalg.norm(self.spots[1] - self.spots[0]))
+        return self.picture(), -gap, False, False, {"is_success": gap < 0.1}
+
+
+def chase():
+    return TimeLimit(Chase(), 25)
+
+
+def chase_expert(image):
+    red, green, blue = image.astype(float).transpose(2, 0, 1)
+    ours, goal = (
+        np.array([glow.sum(0), glow.sum(1)]) @ Chase.GRID / glow.sum()
+        for glow in (np.maximum(red - blue, 0) + 1e-9, np.maximum(green - blue, 0) + 1e-9)
+    )
+    return np.clip(5 * (goal - ours), -1, 1)

@@ -8,8 +8,11 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TimeLimit
 
 import sojourn
-from sojourn.core.spaces import ContinuousActions, DiscreteActions, Field, Observations, Spaces
+from sojourn.core.observations import Field, Observations
+from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
 from sojourn.core.step import Step
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 
 class Counter(gymnasium.Env):
@@ -85,6 +88,59 @@ class Nested(gymnasium.ObservationWrapper):
         return {"x": obs[:1].astype(np.float32), "extra": {"side": int(obs[0] > 0), "image": image}}
 
 
+class Cue(gymnasium.Env):
+    """Shows a sign once, and pays for pushing that way on the last of `length` steps.
+
+    It observes (the sign or zero, whether this is the last step). Guessing earns 0, and recall 1.
+    """
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, length=4):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.time = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        last = self.time == self.length
+        obs = np.float32([0, action[0] if last else self.time == self.length - 1])
+        return obs, float(last * self.sign * action[0]), last, False, {}
+
+
+class Recaller:
+    """The cue's expert."""
+
+    def reset(self):
+        self.sign = 0
+
+    def __call__(self, obs):
+        self.sign = self.sign or obs[0]
+        return [self.sign * obs[1]]
+
+
+class Painted(gymnasium.ObservationWrapper):
+    """The corridor, seen only as a picture of a spot."""
+
+    def __init__(self, side=16):
+        super().__init__(corridor())
+        self.across = np.linspace(-1.1, 1.1, side)
+        self.observation_space = Box(0, 255, (side, side, 1), np.uint8)
+
+    def observation(self, obs):
+        spot = np.exp(-((self.across - obs[0]) ** 2 + self.across[:, None] ** 2) / 0.05)
+        return (255 * spot[..., None]).astype(np.uint8)
+
+    @staticmethod
+    def expert(image):
+        weights = image.sum((0, 2), dtype=float)
+        return seek(np.array([weights @ np.linspace(-1.1, 1.1, len(weights)) / weights.sum()]))
+
+
 def seek(obs):
     """The corridor's expert: go to 0.5 and stay."""
     return np.clip(10 * (0.5 - obs[:1]), -1, 1)
@@ -104,6 +160,15 @@ def recording(policy=seek, env=corridor, episodes=10, **options):
     sojourn.record(policy, env, out=path, episodes=episodes, seed=900, **options)
     with np.load(path) as file:
         return dict(file)
+
+
+def score(policy, env=corridor):
+    """0 for standing still in the corridor, 1 for its expert."""
+    still, expert, found = (
+        sojourn.evaluate(*pair, episodes=40).mean_return
+        for pair in ((lambda _: [0.0], corridor), (seek, corridor), (policy, env))
+    )
+    return (found - still) / (expert - still)
 
 
 def metrics(run):

@@ -2,23 +2,30 @@
 
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.recipes.catalogue import MethodInfo, methods
-from sojourn.recipes.evaluation import Evaluation, evaluate, load_policy, record
-from sojourn.recipes.jobs import demo, imitate, train
+from sojourn.recipes.datasets import Inspection, convert, inspect
+from sojourn.recipes.evaluation import Evaluation, Export, evaluate, export, load_policy, record
+from sojourn.recipes.jobs import demo, imitate, resume, train
 from sojourn.training.result import Result
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Evaluation",
+    "Export",
     "InputError",
+    "Inspection",
     "MethodInfo",
     "Result",
     "TrainingError",
+    "convert",
     "demo",
     "evaluate",
+    "export",
     "imitate",
+    "inspect",
     "load_policy",
     "methods",
     "record",
+    "resume",
     "train",
 ]

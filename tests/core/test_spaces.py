@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sojourn import InputError
+from sojourn.core.gymnasium_spaces import convert
 from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
-from sojourn.simulators.gymnasium_spaces import convert
 
 NESTED = spaces.Dict(
     image=spaces.Box(0, 255, (2, 3, 1), np.uint8),
@@ -73,6 +73,24 @@ def test_unsupported_spaces_are_refused():
         convert(spaces.Text(5), spaces.Discrete(2))
 
 
-def test_large_images_are_refused():
+def layout_of(shape, dtype=np.uint8, side=42):
+    space = spaces.Box(0, 255, shape, dtype)
+    return convert(space, spaces.Discrete(2)).observations.for_networks(side)
+
+
+@given(st.integers(12, 130), st.integers(12, 130), st.sampled_from([1, 3]))
+def test_images_shrink_to_their_mean_whichever_way_their_channels_lie(height, width, channels):
+    image = np.random.default_rng(0).integers(256, size=(height, width, channels), dtype=np.uint8)
+    last, first = layout_of(image.shape), layout_of((channels, height, width))
+    (down, across, _), pool = last.fields[0].picture, last.fields[0].pool
+    squares = image[: down * pool, : across * pool].reshape(down, pool, across, pool, channels)
+    np.testing.assert_allclose(last.encode(image), squares.mean((1, 3)).ravel(), rtol=1e-5)
+    np.testing.assert_array_equal(first.encode(image.transpose(2, 0, 1)), last.encode(image))
+
+
+def test_a_table_of_floats_is_no_image_and_too_much_is_refused():
+    assert not layout_of((20, 20), np.float32).pixels
     with pytest.raises(InputError, match="limit is 4,096"):
-        convert(spaces.Box(0, 255, (96, 96, 3), np.uint8), spaces.Discrete(2))
+        layout_of((5000,))
+    with pytest.raises(InputError, match="Lower --image-size"):
+        layout_of((400, 400, 3), side=400)

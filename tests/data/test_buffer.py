@@ -36,8 +36,8 @@ def test_visits_count_terminal_steps_extra(end_weight):
 
 def test_a_compared_source_never_holds_the_reward():
     target = numbered_steps(5, first=100).map(lambda field: field[:, 0])._replace(reward=None)
-    source = Compared(Replay(Buffer(50), updates=2, batch_size=3), target, (4,), end_weight=0)
+    source = Compared(Replay(Buffer(50), updates=2, batch_size=3), target, (1, 4), end_weight=0)
     source.add(numbered_steps(5))
-    batch = source.sample(np.random.default_rng(0))
-    assert [steps.reward for steps in batch] == [None] * 3
+    batch = source.sample(np.random.default_rng(0), 2)
+    assert [steps.reward for steps in batch[:3]] == [None] * 3
     assert batch.ours.obs.max() < 100 <= batch.target.obs[..., 0].min()

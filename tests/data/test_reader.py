@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sojourn
 from sojourn import InputError
 from sojourn.core.spaces import DiscreteActions
-from sojourn.data.demonstrations import Demonstrations, settle_spaces
+from sojourn.data.demonstrations import Demonstrations, in_chunks, settle_spaces
 from sojourn.data.reader import read_recording
-from tests.toys import plain_spaces
+from tests.toys import corridor, plain_spaces
 
 
 def episodes(*lengths, flag="terminals"):
@@ -48,11 +49,11 @@ def test_successors_are_right_or_unknown_in_every_layout(lengths, layout):
 
 
 def test_an_end_at_the_time_limit_is_a_timeout_and_is_reported():
-    recording = read_recording(episodes(5, 3, 5, flag="dones"), time_limit=5, ends_matter=True)
+    recording = read_recording(episodes(5, 3, 5, flag="dones"), time_limit=5)
     assert np.flatnonzero(recording.terminated).tolist() == [7]
     assert np.flatnonzero(recording.truncated).tolist() == [4, 12]
-    assert "2 episodes are flagged in `dones` at the time limit" in recording.notes[0]
-    assert "--ends timeout" in recording.notes[1]
+    assert "time limit of 5 steps count as timed out (2 of 3)" in recording.about.notes[0]
+    assert "--ends timeout" in recording.about.notes[1]
 
 
 def test_explicit_flags_are_believed_and_termination_wins():
@@ -64,9 +65,9 @@ def test_explicit_flags_are_believed_and_termination_wins():
 def test_an_ambiguous_done_column_is_asked_about():
     data = episodes(4, 4, 4, flag="dones")
     with pytest.raises(InputError, match="--ends terminal or --ends timeout"):
-        read_recording(data, time_limit=100, ends_matter=True)
+        sojourn.imitate(data, corridor)
     for ends, terminated in [("terminal", 3), ("timeout", 0)]:
-        assert read_recording(data, ends=ends, ends_matter=True).terminated.sum() == terminated
+        assert read_recording(data, ends=ends).terminated.sum() == terminated
 
 
 def test_an_unfinished_tail_and_a_gap_are_cuts():
@@ -74,7 +75,7 @@ def test_an_unfinished_tail_and_a_gap_are_cuts():
     recording = read_recording(data)
     assert recording.lengths.tolist() == [2, 5]
     assert not recording.terminated.any()
-    assert len(recording.notes) == 2
+    assert len(recording.about.notes) == 2
 
 
 def test_shuffled_rows_keep_their_own_successors():
@@ -82,7 +83,8 @@ def test_shuffled_rows_keep_their_own_successors():
     recording = read_recording({key: value[order] for key, value in episodes(20, 20).items()})
     assert recording.thinned
     assert recording.mean_return is None
-    np.testing.assert_array_equal(recording.next_obs[""] - recording.obs[""], [[1, 0]] * 40)
+    steps = Demonstrations.fit(recording, plain_spaces()).transitions()
+    np.testing.assert_array_equal(steps.next_obs - steps.obs, [[1, 0]] * 40)
 
 
 def spoiled(key, row, value):
@@ -106,7 +108,7 @@ def spoiled(key, row, value):
         (episodes(3) | {"terminals": [0, 0, 2]}, "0 or 1"),
         (episodes(3) | {"actions": ["a", "b", "c"]}, "array of numbers"),
         (without(episodes(3), "terminals"), "nothing marks where episodes end"),
-        ({"obs": np.zeros((3, 2))}, "no `observations` array. It has: obs"),
+        ({"qpos": np.zeros((3, 2))}, "hold the `observations`: qpos. Name them with --obs"),
         ({key: value[:0] for key, value in episodes(3).items()}, "is empty"),
         ([1, 2], "path or a dict"),
     ],
@@ -160,12 +162,58 @@ def test_spaces_are_inferred_or_declared():
         settle_spaces(amounts, None, (2, 1), False)
 
 
-@pytest.mark.parametrize(
-    ("name", "mean_return"),
-    [("hopper", 3717.5), ("walker2d", 5383.3), ("halfcheetah", 4034.8), ("ant", 4681.9)],
-)
-def test_real_files(shared, name, mean_return):
-    recording = read_recording(shared / "mujoco" / f"{name}_v4_expert.npz", time_limit=1000)
-    assert recording.lengths.tolist() == [1000, 1000]
-    assert recording.mean_return == pytest.approx(mean_return, abs=0.05)
-    assert not recording.terminated.any()
+def test_a_timeouts_array_that_is_never_set_is_no_evidence():
+    data = episodes(5, 3, 5) | {"timeouts": np.zeros(13)}
+    assert np.flatnonzero(read_recording(data, time_limit=5).terminated).tolist() == [7]
+
+
+@pytest.mark.parametrize(("time_limit", "terminated"), [(None, 2), (500, 2), (40, 1)])
+def test_lengths_that_pile_up_show_a_time_limit(time_limit, terminated):
+    recording = read_recording(episodes(50, 30, 50, 45, 50), time_limit)
+    assert recording.terminated.sum() == terminated
+
+
+def test_equal_lengths_are_the_tasks_doing_if_it_has_no_time_limit():
+    assert read_recording(episodes(50, 50), np.inf).terminated.sum() == 2
+    assert read_recording(episodes(50, 50)).terminated.sum() == 0
+
+
+def test_flags_with_no_reset_end_nothing():
+    walk = {"observations": np.sin(np.arange(700) / 30), "terminals": np.arange(700) % 97 == 5}
+    assert not read_recording(walk).terminated.any()
+    assert read_recording(walk, ends="terminal").terminated.sum() == 8
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.sets(st.integers(0, 23)))
+def test_dropped_rows_are_counted_and_no_transition_spans_them(lengths, rows):
+    data = without(episodes(*lengths), "next_observations")
+    rows = [row for row in rows if row < sum(lengths)][: sum(lengths) - 1]
+    data["actions"][rows] = np.nan
+    recording = read_recording(data, drop_invalid=True)
+    assert len(recording) == sum(lengths) - len(rows)
+    assert recording.episodes == len(np.unique(recording.obs[""][:, 1]))
+    assert len(recording.about.problems) == bool(rows)
+    steps = Demonstrations.fit(recording, plain_spaces()).transitions()
+    np.testing.assert_array_equal(steps.next_obs, steps.obs + np.float32([1, 0]))
+
+
+def test_arrays_go_by_their_usual_names_or_by_patterns():
+    data = episodes(3, 4)
+    usual = {"obs": data["observations"], "act": data["actions"], "done": data["terminals"]}
+    assert read_recording(usual | {"obs_mean": np.zeros(2)}).lengths.tolist() == [3, 4]
+    own = {"qpos": usual["obs"], "qvel": -usual["obs"], "torque": usual["act"]}
+    own["take"] = [7, 7, 7, 9, 9, 9, 9]
+    recording = read_recording(own, obs="q*", action="torque", episode="take")
+    assert (list(recording.obs), recording.lengths.tolist()) == (["qpos", "qvel"], [3, 4])
+    np.testing.assert_array_equal(recording.actions, data["actions"])
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(1, 4))
+def test_chunks_stay_within_their_episode(lengths, chunk):
+    data = episodes(*lengths)
+    data["actions"] = data["observations"] / 10
+    steps = Demonstrations.fit(read_recording(data), plain_spaces(2, 2)).steps
+    ahead = in_chunks(steps, chunk).action.reshape(-1, chunk, 2) * 10
+    for (time, episode), plan in zip(steps.obs.astype(int), ahead, strict=True):
+        times = np.minimum(time + np.arange(chunk), lengths[episode] - 1)
+        np.testing.assert_allclose(plan, [(each, episode) for each in times], atol=1e-5)

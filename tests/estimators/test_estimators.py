@@ -73,7 +73,7 @@ def test_solving_recovers_the_actions_that_were_taken(env_id, tolerance):
     """Random actions clip most of Walker2d's speeds. Guessing zero would miss by 0.9."""
     task, rng = Task(env_id), np.random.default_rng(0)
     actions = task.spaces.actions
-    steps = Collector(task.open(1), actions, 0).collect(lambda _: actions.random(rng, 1), 200)
+    steps = Collector(task.open(1), actions, 0).collect(lambda *_: actions.random(rng, 1), 200)
     steps = steps.map(lambda field: field[:, 0])
     solver = ActionSolver(find_twin(task, 1), steps._replace(action=None))
     for _ in range(6):

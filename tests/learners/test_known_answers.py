@@ -7,6 +7,7 @@ import pytest
 from sojourn.core.step import Batch, Step
 from sojourn.learners.critics import q_values
 from sojourn.maths.moments import Moments
+from sojourn.networks.blueprint import Blueprint
 from sojourn.parts import PPO, SAC, TD3, Anchored
 from sojourn.training.round import State, train_round
 from tests.toys import plain_spaces
@@ -21,7 +22,7 @@ def repeat(learner, state, batch, updates):
     state, metrics = train_round(
         learner, False, State(UNSCALED, state), batches, keys, np.float32(0)
     )
-    return state.learner, metrics
+    return state.learner.core, metrics
 
 
 def loops(action):
@@ -42,7 +43,10 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
     action = spread % 2 if discrete else np.float32(spread / 3.5 - 1)[:, None]
     steps, spaces = loops(action), plain_spaces(2, 1 + discrete, discrete)
     state, _ = repeat(
-        learner, learner.init(spaces, np.random.default_rng(0)), Batch(steps, None, steps), 900
+        learner,
+        learner.init(Blueprint(spaces), np.random.default_rng(0)),
+        Batch(steps, None, steps),
+        900,
     )
     values = q_values(state.critics.online, OBS, jax.numpy.asarray(action)).mean(0)
     np.testing.assert_allclose(values.reshape(8, 3).mean(0), [2, 1, 1], atol=0.1)
@@ -50,7 +54,7 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
 
 def test_ppo_values_bootstrap_at_time_limits_only():
     learner = PPO(gamma=0.5, hidden=(32,), learning_rate=3e-3)
-    start = learner.init(plain_spaces(), np.random.default_rng(0))
+    start = learner.init(Blueprint(plain_spaces()), np.random.default_rng(0))
     state, _ = repeat(learner, start, Batch(loops(np.zeros((24, 1), np.float32))), 60)
     values = state.returns.mean + state.returns.deviation * state.critic.model(OBS[:3])[:, 0]
     np.testing.assert_allclose(values, [2, 1, 1], atol=0.05)
@@ -58,14 +62,7 @@ def test_ppo_values_bootstrap_at_time_limits_only():
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(24, 8), (25, 8), (6, 256)])
 def test_each_ppo_epoch_uses_a_row_at_most_once(rows, batch_size):
-    order = np.asarray(PPO(epochs=3, batch_size=batch_size)._minibatches(jax.random.key(0), rows))
+    order = np.asarray(PPO(epochs=3)._minibatches(jax.random.key(0), rows, batch_size))
     for epoch in order.reshape(3, -1):
         assert len(set(epoch)) == len(epoch) > rows - batch_size
     assert (order[0] != order[len(order) // 3]).any()
-
-
-def test_a_warm_start_acts_as_its_source_did():
-    spaces, rng = plain_spaces(), np.random.default_rng(0)
-    source = PPO(hidden=(5,)).init(spaces, rng).actor.model
-    state = Anchored().init(spaces, rng, source)
-    np.testing.assert_array_equal(Anchored().actor(state)(OBS).mode(), source(OBS).mode())

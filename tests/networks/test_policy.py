@@ -12,10 +12,11 @@ from safetensors.numpy import save_file
 
 import sojourn
 from sojourn.maths.moments import Moments
+from sojourn.networks import policy_file
 from sojourn.networks.actor import Actor
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import METADATA_KEY, save_policy
-from tests.toys import plain_spaces
+from tests.toys import LFS_POINTER, plain_spaces
 
 OBS = np.random.default_rng(0).normal(3, 2, (6, 2)).astype(np.float32)
 
@@ -66,6 +67,7 @@ def test_a_fresh_process_needs_no_simulator(saved):
         (lambda tensors, _: tensors.update({"layers.0.bias": np.full(8, np.nan)}), "NaN"),
         (lambda _, description: description.update(format_version=99), "version 99.*Upgrade"),
         (lambda _, description: description.update(head="os:system"), "unknown head"),
+        (lambda _, description: description.update(chunk=10**12), "chunk must be.*to 64"),
     ],
 )
 def test_damaged_and_newer_files_fail_plainly(saved, change, message):
@@ -74,10 +76,19 @@ def test_damaged_and_newer_files_fail_plainly(saved, change, message):
         sojourn.load_policy(saved)
 
 
-def test_truncated_and_pickled_files_are_refused(saved):
-    for content in (saved.read_bytes()[:-9], pickle.dumps({"weights": 1}), b""):
+def test_files_that_are_no_policy_are_refused_by_name(saved, monkeypatch):
+    whole = saved.read_bytes()
+    monkeypatch.setattr(policy_file, "MOST_BYTES", len(whole))
+    for content, cause in [
+        (whole[:-9], "truncated"),
+        (pickle.dumps({"weights": 1}), "pickled"),
+        (b"PK\x03\x04 a model of another library", "pickled model"),
+        (b"", "empty"),
+        (LFS_POINTER, "Git LFS pointer"),
+        (whole + b" ", "the limit for a policy"),
+    ]:
         saved.write_bytes(content)
-        with pytest.raises(sojourn.InputError, match="not a whole Sojourn policy"):
+        with pytest.raises(sojourn.InputError, match=f"policy.safetensors.*{cause}"):
             sojourn.load_policy(saved)
 
 

@@ -17,6 +17,7 @@ from tests.toys import (
     metrics,
     policy_bytes,
     recording,
+    score,
     seek,
     seek_discretely,
 )
@@ -32,15 +33,6 @@ def imitate(data, env=corridor, method="match", **options):
         "quiet": True,
     }
     return sojourn.imitate(data, env, method=method, **defaults | options)
-
-
-def score(policy, env=corridor):
-    """0 for standing still in the corridor, 1 for its expert."""
-    still, expert, found = (
-        sojourn.evaluate(*pair, episodes=40).mean_return
-        for pair in ((lambda _: [0.0], corridor), (seek, corridor), (policy, env))
-    )
-    return (found - still) / (expert - still)
 
 
 @pytest.mark.parametrize("discrete", [False, True])

@@ -20,7 +20,7 @@ def counter():
     return TimeLimit(Counter(lengths=(1, 2, 5, 9)), 5)
 
 
-def act(obs):
+def act(obs, starting):
     return obs[:, 1:].astype(np.float32)
 
 
@@ -56,7 +56,7 @@ def test_a_vector_environment_without_members_works():
 
 def collect_discrete(task):
     collector = Collector(task.open(3), task.spaces.actions, seed=0)
-    return collector.collect(lambda obs: np.ones(len(obs), np.int32), 50), collector
+    return collector.collect(lambda obs, _: np.ones(len(obs), np.int32), 50), collector
 
 
 def test_workers_give_the_same_steps():

@@ -1,18 +1,23 @@
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
-from safetensors import safe_open
 
 import sojourn
+from sojourn.maths.moments import Scaler
+from sojourn.networks.actor import Actor
 from sojourn.networks.policy import Policy
 from sojourn.simulators.rollouts import mean_return
 from sojourn.simulators.task import Task
 from sojourn.training import schedule
 from sojourn.training.budget import Budget
+from sojourn.training.checkpoint import read_checkpoint
+from sojourn.training.folder import RunFolder
+from sojourn.training.interrupts import Interrupts
 from sojourn.training.judge import HEATS, Judge
 from sojourn.training.monitor import Monitor
 from sojourn.training.run import start_run
@@ -32,9 +37,9 @@ def test_a_run_folder_tells_what_happened():
         10,
     )
     assert {"kl", "steps_per_second", "return", "training_return"} <= set().union(*metrics(run))
-    with safe_open("run/checkpoint.safetensors", "numpy") as checkpoint:
-        assert checkpoint.get_tensor("learner.actor.adam.count") == 2 * 10 * 8
-    assert len(list(run.path.iterdir())) == 4
+    (stage,) = read_checkpoint(Path("run/checkpoint.safetensors"))["done"]
+    assert stage["outcome"]["learner.core.actor.adam.count"] == 2 * 10 * 8
+    assert len(list(run.path.glob("[!.]*"))) == 4
 
 
 def test_an_existing_run_is_never_overwritten():
@@ -55,11 +60,12 @@ def test_a_seed_settles_the_policy_and_leaves_global_randomness_alone():
 
 def test_trials_do_not_disturb_training(monkeypatch):
     def checkpoint():
-        return (train(method="sac", steps=4500).path / "checkpoint.safetensors").read_bytes()
+        path = train(method="sac", steps=4500).path / "checkpoint.safetensors"
+        return read_checkpoint(path)["done"][0]["outcome"]
 
     with_trials = checkpoint()
     monkeypatch.setattr(schedule, "FEWEST_STEPS_BETWEEN_TRIALS", 10**9)
-    assert checkpoint() == with_trials
+    np.testing.assert_equal(checkpoint(), with_trials)
 
 
 def test_a_spent_clock_still_leaves_a_policy():
@@ -84,33 +90,24 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_policy():
 
 
 def test_values_beyond_the_rewards_reach_are_warned_of_once():
-    with start_run({"job": "train", "method": "sac", "seed": 0}, Budget(), None, True) as run:
+    with start_run({"seed": 0}, Budget(), RunFolder.create("run", ""), Interrupts(), True) as run:
         monitor = Monitor(run, "train", "steps", ())
         for value in (90, 1e6, 1e7):
             monitor.check({"value": value, "value_limit": 100})
             assert len(run.notes) == (value > 100)
 
 
-class Constant:
-    """Stands in for an actor that always pushes the same way."""
-
-    def __init__(self, spaces, push):
-        self.spaces, self.push = spaces, push
-
-    def __call__(self, obs):
-        self.count = len(obs)
-        return self
-
-    def mode(self):
-        return np.full((self.count, 1), self.push)
+def pushing(task, push):
+    """A policy that always pushes the same way."""
+    actor = Actor.create(np.random.default_rng(0), task.spaces, (), "relu")
+    network = actor.network.rescaled(np.float32(push), np.float32(0))
+    return Policy(Scaler(0, 1), replace(actor, network=network))
 
 
 def test_the_best_policy_survives_a_collapse_and_is_scored_on_fresh_starts():
     task = Task(corridor)
     judge = Judge(task.open(4), lambda episodes: -mean_return(episodes), "loss", 0, margin=0.02)
-    poor, good, barely_better, collapsed = (
-        Policy(lambda obs: obs, Constant(task.spaces, push)) for push in (-0.1, 0.1, 0.101, -1)
-    )
+    poor, good, barely_better, collapsed = (pushing(task, push) for push in (-0.1, 0.1, 0.101, -1))
     for candidate in (poor, good, barely_better, collapsed):
         judge.consider(candidate, np.inf)
     assert judge.best is good
@@ -121,7 +118,7 @@ def test_the_best_policy_survives_a_collapse_and_is_scored_on_fresh_starts():
 def test_a_steady_policy_beats_one_that_fails_only_in_a_late_heat():
     task, losses = Task(corridor), iter([1.0] * (HEATS - 1) + [5.0] + [1.0] * HEATS)
     judge = Judge(task.open(4), lambda _: next(losses), "loss", 0, margin=0.02)
-    erratic, steady = (Policy(lambda obs: obs, Constant(task.spaces, 0)) for _ in range(2))
+    erratic, steady = (pushing(task, 0) for _ in range(2))
     judge.consider(erratic, np.inf)
     assert judge.best_is_erratic
     judge.consider(steady, np.inf)

@@ -3,14 +3,14 @@
 import inspect
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, field, make_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import sojourn
 from sojourn.cli import values
-from sojourn.core.errors import InputError, TrainingError, unknown
+from sojourn.core.errors import InputError, Terminated, TrainingError, unknown
 from sojourn.core.files import to_json
 from sojourn.core.machine import command_started
 from sojourn.recipes.options import Option
@@ -21,26 +21,35 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.demo,
         sojourn.imitate,
         sojourn.train,
+        sojourn.resume,
         sojourn.evaluate,
+        sojourn.export,
+        sojourn.inspect,
+        sojourn.convert,
         sojourn.record,
         sojourn.methods,
     )
 }
 _PLAIN_FORMS: dict[str, Callable[[str], Any]] = {"text": str, "number": values.literal}
-_WORD_FORMS = {"pairs": values.pairs, "bounds": values.bounds, "count": values.count}
+_WORD_FORMS: dict[str, Callable[[list[str]], Any]] = {
+    "words": list,
+    "pairs": values.pairs,
+    "bounds": values.bounds,
+    "count": values.count,
+}
 _JSON = Option("Print the result as one JSON value.", form="flag")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 bad input, 130 interrupted, 1 anything else."""
+    """Exit status: 0 done, 2 bad input, 130 after Ctrl-C, 143 after SIGTERM, 1 anything else."""
     started = command_started.set(time.monotonic())
     try:
         print(_answer(list(sys.argv[1:] if argv is None else argv)))
     except (InputError, TrainingError, OSError) as error:
         print(f"sojourn: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return 143 if isinstance(stop, Terminated) else 130
     finally:
         command_started.reset(started)
     return 0
@@ -81,10 +90,7 @@ def _overview() -> str:
 def _parse(function: Callable[..., Any], words: list[str]) -> dict[str, Any]:
     import tyro
 
-    options = {
-        name: (parameter.annotation.__metadata__[0], parameter.default)
-        for name, parameter in inspect.signature(function).parameters.items()
-    } | {"json": (_JSON, False)}
+    options = dict(_options(function)) | {"json": (_JSON, False)}
     fields = [
         (
             name,
@@ -104,6 +110,17 @@ def _parse(function: Callable[..., Any], words: list[str]) -> dict[str, Any]:
         name: _WORD_FORMS[options[name][0].form](value) if isinstance(value, list) else value
         for name, value in vars(arguments).items()
     }
+
+
+def _options(function: Callable[..., Any]) -> Iterator[tuple[str, tuple[Option, Any]]]:
+    """Each argument's description and default. `**group` stands for the keys of its TypedDict."""
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            yield name, (parameter.annotation.__metadata__[0], parameter.default)
+            continue
+        for key, annotation in get_args(parameter.annotation)[0].__annotations__.items():
+            option = annotation.__metadata__[0]
+            yield key, (option, False if option.form == "flag" else None)
 
 
 def _annotation(option: Option, default: Any) -> Any:

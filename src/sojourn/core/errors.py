@@ -1,4 +1,4 @@
-"""The two failures that Sojourn explains instead of showing a traceback."""
+"""The failures that Sojourn explains instead of showing a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,18 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run went wrong after it had started. What it had saved is intact."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a run as Ctrl-C does."""
+
+
+def check_version(path: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path} has format version {found}, and this Sojourn reads up to {newest}. "
+            "Upgrade Sojourn."
+        )
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,7 +1,7 @@
 """The unit of experience."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class Step(NamedTuple):
     def map(self, function: Callable[[Array], Array]) -> "Step":
         return Step(*(None if field is None else function(field) for field in self))
 
+    def seen(self, through: Any) -> "Step":
+        """With both observations passed through a function."""
+        next_obs = None if self.next_obs is None else through(self.next_obs)
+        return self._replace(obs=through(self.obs), next_obs=next_obs)
+
 
 class Batch(NamedTuple):
     """What one update sees.
@@ -41,6 +46,18 @@ class Batch(NamedTuple):
     steps: Step
     ours: Step | None = None
     target: Step | None = None
+    shown: Step | None = None
+    """The target again, with the steps that came before, for a policy with memory to clone."""
+
+    @property
+    def demonstrated(self) -> Step | None:
+        return self.shown or self.target
+
+
+def change_gain(typical: Step) -> np.ndarray:
+    """What brings each entry's change in one of these standardised steps to about 1."""
+    size = np.sqrt(np.mean((typical.next_obs - typical.obs) ** 2, axis=0))
+    return (1 / np.maximum(size, 0.02)).astype(np.float32)
 
 
 def join(parts: Sequence[Step], how: Callable[..., Array] = np.concatenate) -> Step:

@@ -1,5 +1,7 @@
 """Steps held in memory, with their order in time."""
 
+from typing import Any
+
 import numpy as np
 
 from sojourn.core.step import Step
@@ -12,47 +14,78 @@ class Buffer:
     """A ring of `[time, env]` steps that forgets the oldest first.
 
     It lives on the host. Pages are only committed as they fill, and sampling a round's batches at
-    once costs little beside the updates that they feed.
+    once costs little beside the updates that they feed. A step's *serial* counts the steps added
+    before it, so its successor's is `envs` higher.
     """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._rows: Step | None = None
-        self._envs = self._added = 0
+        self._given = False
+        self._episodes: tuple[np.ndarray, np.ndarray] | None = None
+        self.envs = self._added = 0
 
     @classmethod
     def holding(cls, steps: Step) -> "Buffer":
         """A full buffer over episodes laid end to end. It does not copy them."""
         buffer = cls(len(steps.obs))
-        buffer._rows, buffer._envs, buffer._added = steps, 1, len(steps.obs)
+        buffer._rows, buffer.envs, buffer._added, buffer._given = steps, 1, len(steps.obs), True
         return buffer
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
+
+    @property
+    def oldest(self) -> int:
+        return self._added - len(self)
 
     def add(self, steps: Step) -> None:
         horizon, envs = steps.terminated.shape
         if self._rows is None:
             fitting = MOST_BYTES // (2 * steps.obs[0, 0].nbytes)
             times = max(min(self._capacity, fitting) // envs, horizon)
-            self._envs, self._capacity = envs, times * envs
+            self.envs, self._capacity = envs, times * envs
             self._rows = steps.map(lambda x: np.zeros((self._capacity, *x.shape[2:]), x.dtype))
         rows = (self._added + np.arange(horizon * envs)) % self._capacity
         for stored, new in zip(self._rows, steps, strict=True):
             if new is not None:
                 stored[rows] = new.reshape(-1, *new.shape[2:])
-        self._added += horizon * envs
+        self._added, self._episodes = self._added + horizon * envs, None
 
-    def windows(self, rng: np.random.Generator, count: int, length: int, size: int) -> Step:
-        """`[count, length, size]`: runs of consecutive steps from random starts.
+    def cut(self) -> None:
+        """Mark the newest steps as truncated, when what follows will not continue them."""
+        if self._rows is not None:
+            newest = (self._added - 1 - np.arange(self.envs)) % self._capacity
+            self._rows.truncated[newest] = ~self._rows.terminated[newest]
 
-        A run may pass an episode's end, which its flags show. One that reaches the newest step
-        is marked truncated there.
+    def windows(
+        self, rng: np.random.Generator, count: int, length: int, size: int, lead: int = 0
+    ) -> Step:
+        """`[count, lead + length, size]`: runs of consecutive steps, each with `lead` before it.
+
+        A run may pass an episode's end, which its flags show.
         """
-        starts = rng.integers(self._added - len(self), self._added, (count, 1, size))
-        serials = starts + self._envs * np.arange(length)[:, None]
+        starts = rng.integers(self.oldest, self._added, (count, 1, size))
+        return self.at(starts + self.envs * np.arange(-lead, length)[:, None])
+
+    def at(self, serials: np.ndarray) -> Step:
+        """Steps by serial. The newest are marked truncated, and any that are not held."""
         steps = self._take(serials % self._capacity)
-        return steps._replace(truncated=steps.truncated | (serials + self._envs >= self._added))
+        edge = (serials + self.envs >= self._added) | (serials < self.oldest)
+        return steps._replace(truncated=steps.truncated | edge)
+
+    def episodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first serial and the length of each episode, or of as much of it as is held."""
+        assert self._rows is not None
+        if self._episodes is None:
+            ended = np.roll(self._rows.map(lambda field: field[: len(self)]).ended, -self.oldest)
+            by_env = ended.reshape(-1, self.envs).T.copy()
+            by_env[:, -1] = True
+            last = np.flatnonzero(by_env)
+            lengths = np.diff(last, prepend=-1)
+            env, time = np.divmod(last - lengths + 1, by_env.shape[1])
+            self._episodes = self.oldest + time * self.envs + env, lengths
+        return self._episodes
 
     def visits(self, rng: np.random.Generator, shape: tuple[int, ...], end_weight: int = 0) -> Step:
         """Samples of the visitation, in which a terminal step counts `end_weight` more times."""
@@ -62,6 +95,21 @@ class Buffer:
         extra = rows >= len(self)
         rows[extra] = ends[(rows[extra] - len(self)) // max(end_weight, 1)]
         return self._take(rows)
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """What was added. Steps that were given are read again instead."""
+        if self._rows is None or self._given:
+            return None
+        rows = self._rows.map(lambda field: field[: len(self)])._asdict()
+        return {"rows": rows, "envs": self.envs, "capacity": self._capacity, "added": self._added}
+
+    def restore(self, saved: dict[str, Any] | None) -> None:
+        if saved is not None:
+            self.envs, self._capacity, self._added = saved["envs"], saved["capacity"], 0
+            rows = Step(**saved["rows"])
+            self._rows = rows.map(lambda x: np.zeros((self._capacity, *x.shape[1:]), x.dtype))
+            self.add(rows.map(lambda field: field[None]))
+            self._added = saved["added"]
 
     def _take(self, rows: np.ndarray) -> Step:
         assert self._rows is not None

@@ -1,87 +1,174 @@
 """A recording fitted to a task's spaces, ready to learn from."""
 
 import math
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.observations import Field, Observations, path_of
 from sojourn.core.settings import number
-from sojourn.core.spaces import (
-    Actions,
-    ContinuousActions,
-    DiscreteActions,
-    Field,
-    Observations,
-    Spaces,
-)
+from sojourn.core.spaces import Actions, ContinuousActions, DiscreteActions, Spaces
 from sojourn.core.step import Step
-from sojourn.data.recording import Fields, Recording, locate
+from sojourn.data.recording import Fields, Recording, episode_of_each, locate
 
 MOST_INFERRED_CHOICES = 64
 """Integer actions that span more values than this are taken for a quantity, not a choice."""
+TYPICAL_STEPS = 4096
 
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """Encoded steps, episodes end to end. They carry no reward, so none can leak into training."""
+    """Encoded steps, episodes end to end. They carry no reward, so none can leak into training.
+
+    `steps` has no `next_obs`. The other arrays have a row for each run of consecutive steps.
+    """
 
     spaces: Spaces
     steps: Step
-    has_next: np.ndarray
+    finals: np.ndarray
+    has_final: np.ndarray
+    episode: np.ndarray
     notes: tuple[str, ...]
 
     @classmethod
     def fit(cls, recording: Recording, spaces: Spaces) -> "Demonstrations":
-        try:
-            obs = _encode(recording.obs, spaces.observations)
-            next_obs = _encode(recording.next_obs, spaces.observations)
-            action, notes = _unit_actions(recording, spaces.actions)
-        except InputError as error:
-            raise InputError(f"{recording.name} does not fit the task: {error}") from None
-        steps = Step(obs, action, None, next_obs, recording.terminated, recording.truncated)
-        return cls(spaces, steps, recording.has_next, recording.notes + notes)
+        check_observations(recording, spaces.observations)
+        obs, finals = (
+            _encode(each, spaces.observations) for each in (recording.obs, recording.finals)
+        )
+        action, notes = unit_actions(recording, spaces.actions)
+        steps = Step(obs, action, None, None, recording.terminated, recording.truncated)
+        return cls(
+            spaces, steps, finals, recording.has_final, episode_of_each(recording.ends), notes
+        )
+
+    @property
+    def episodes(self) -> int:
+        return int(self.episode[-1]) + 1
+
+    @property
+    def checksum(self) -> int:
+        total = 0
+        for array in (*self.steps, self.finals):
+            total = total if array is None else zlib.crc32(np.ascontiguousarray(array).data, total)
+        return total
+
+    @cached_property
+    def _last_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.steps.ended)
+
+    def only(self, episodes: np.ndarray) -> "Demonstrations":
+        """The episodes that a mask picks."""
+        runs = episodes[self.episode]
+        rows = np.repeat(runs, np.diff(self._last_rows, prepend=-1))
+        renumbered = np.unique(self.episode[runs], return_inverse=True)[1]
+        steps = self.steps.map(lambda field: field[rows])
+        return Demonstrations(
+            self.spaces, steps, self.finals[runs], self.has_final[runs], renumbered, ()
+        )
 
     def transitions(self) -> Step:
         """The steps whose successor is known. An episode that loses its last ends one earlier."""
-        steps, lost = self.steps, ~self.has_next
+        return self._transitions(self._with_successors)
 
-        def moved(flag: np.ndarray) -> np.ndarray:
-            return flag | (np.roll(flag & lost, -1) & ~steps.ended)
+    def typical(self) -> Step:
+        """Some thousand transitions from all over. Failing those, steps that lead to themselves."""
+        rows = self._with_successors if len(self._with_successors) else self._last_rows
+        return self._transitions(rows[:: len(rows) // TYPICAL_STEPS + 1])
 
-        steps = steps._replace(terminated=moved(steps.terminated), truncated=moved(steps.truncated))
-        return steps.map(lambda field: field[self.has_next])
+    @cached_property
+    def _with_successors(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.steps.obs)), self._last_rows[~self.has_final])
+
+    def _transitions(self, rows: np.ndarray) -> Step:
+        steps, run = (
+            self.steps.map(lambda field: field[rows]),
+            np.searchsorted(self._last_rows, rows),
+        )
+        next_obs = self.steps.obs.take(rows + 1, axis=0, mode="clip")
+        next_obs[steps.ended] = self.finals[run[steps.ended]]
+        last = self._last_rows[run]
+        ends = rows >= last - ~self.has_final[run]
+        terminated, truncated = (ends & flag[last] for flag in self.steps[-2:])
+        return steps._replace(next_obs=next_obs, terminated=terminated, truncated=truncated)
+
+
+def in_chunks(steps: Step, chunk: int) -> Step:
+    """For cloning: each action with those that follow it. An episode's last one repeats."""
+    steps = steps._replace(next_obs=None)
+    if chunk == 1:
+        return steps
+    rows, last_rows = np.arange(len(steps.obs)), np.flatnonzero(steps.ended)
+    last = last_rows[np.searchsorted(last_rows, rows)]
+    ahead = np.minimum(rows[:, None] + np.arange(chunk), last[:, None])
+    return steps._replace(action=steps.action[ahead].reshape(len(rows), -1))
 
 
 def settle_spaces(
-    recording: Recording, task: Spaces | None, action_bounds: Any, discrete: bool | int
+    recording: Recording,
+    task: Spaces | None,
+    action_bounds: Any,
+    discrete: bool | int,
+    start: Spaces | None = None,
 ) -> Spaces:
-    """The task's spaces, or those that the data implies, within any bounds that were declared."""
+    """The task's spaces, or those that the data implies, within any bounds that were declared.
+
+    Without a task, the actions also cover those of a policy to `start` from.
+    """
     if task is not None:
         if discrete and not task.discrete:
             raise InputError(f"--discrete was given, but the task's actions are {task.actions}.")
         observations, actions = task.observations, task.actions
     else:
-        observations = Observations(
-            tuple(
-                Field(_path(name), array.shape[1:], str(array.dtype))
-                for name, array in recording.obs.items()
-            )
-        )
         assert recording.actions is not None, "without a simulator, only cloning is possible"
-        actions = _implied_actions(recording.actions, discrete, action_bounds is not None)
-    if isinstance(actions, DiscreteActions):
-        if action_bounds is not None:
-            raise InputError("--action-bounds was given, but the actions are discrete.")
-        return Spaces(observations, actions)
-    return Spaces(observations, _bounded(actions, action_bounds, recording.actions))
+        observations = implied_observations(recording)
+        continuous = action_bounds is not None or not (start is None or start.discrete)
+        actions = _implied_actions(recording.actions, discrete, continuous)
+        if recording.about.declared.action_space is not None and not (discrete or continuous):
+            from sojourn.core.gymnasium_spaces import actions_of
+
+            with suppress(InputError):  # several integers are cloned as amounts
+                actions = actions_of(recording.about.declared.action_space)
+    if isinstance(actions, ContinuousActions):
+        actions = _bounded(actions, action_bounds, recording.actions)
+    elif action_bounds is not None:
+        raise InputError("--action-bounds was given, but the actions are discrete.")
+    if start is not None and task is None and action_bounds is None:
+        actions = _covering(actions, start.actions)
+    return Spaces(observations, actions)
 
 
-def _path(name: str) -> tuple[str | int, ...]:
-    """A number in a field's name is a place in a tuple."""
-    return tuple(int(key) if key.isdecimal() else key for key in name.split("/") if key)
+def implied_observations(recording: Recording) -> Observations:
+    fields = {
+        name: Field(path_of(name), array.shape[1:], str(array.dtype))
+        for name, array in recording.obs.items()
+    }
+    if (declared := recording.about.declared.observation_space) is not None:
+        from sojourn.core.gymnasium_spaces import fields_of
+
+        fields |= {field.name: field for field in fields_of(declared) if field.name in fields}
+    return Observations(tuple(fields.values()))
+
+
+def _covering(one: Actions, other: Actions) -> Actions:
+    if isinstance(one, DiscreteActions) and isinstance(other, DiscreteActions):
+        start = min(one.start, other.start)
+        return DiscreteActions(max(one.start + one.size, other.start + other.size) - start, start)
+    if (
+        isinstance(one, DiscreteActions)
+        or isinstance(other, DiscreteActions)
+        or one.size != other.size
+    ):
+        return one
+    return replace(
+        one, low=tuple(map(min, one.low, other.low)), high=tuple(map(max, one.high, other.high))
+    )
 
 
 def _implied_actions(recorded: np.ndarray, discrete: bool | int, continuous: bool) -> Actions:
@@ -123,33 +210,48 @@ def _declared_bounds(declared: Sequence[Any], size: int) -> list[np.ndarray]:
         ) from None
 
 
-def _encode(fields: Fields, observations: Observations) -> np.ndarray:
+def check_observations(recording: Recording, observations: Observations) -> None:
+    fields = recording.obs
     if missing := [field.name for field in observations.fields if field.name not in fields]:
         has = ", ".join(name or "one plain array" for name in fields)
-        raise InputError(
+        raise _misfit(
+            recording,
             f"the task observes {observations}, but the data lacks "
-            f"{missing[0] or 'a plain array'!r}. It has: {has}."
+            f"{missing[0] or 'a plain array'!r}. It has: {has}.",
         )
-    parts = []
     for field in observations.fields:
-        array = fields[field.name]
-        if array[0].size == 1 == math.prod(field.shape):
-            array = array.reshape(-1, *field.shape)
-        if array.shape[1:] != field.shape:
-            raise InputError(
-                f"its observations {field.name + ' ' if field.name else ''}have shape "
-                f"{array.shape[1:]}, but the task's have shape {field.shape}. "
-                "Check the environment's id, version and arguments."
+        array, label = fields[field.name], f"its observations {field.name}".strip()
+        if array.shape[1:] != field.shape and not array[0].size == 1 == math.prod(field.shape):
+            swapped = sorted(array.shape[1:]) == sorted(field.shape)
+            remedy = (
+                "the order of their axes"
+                if swapped
+                else "--obs, and the environment's id, version and arguments"
             )
-        if field.categories and not np.isin(array - field.start, range(field.categories)).all():
-            raise InputError(
-                f"its observations {field.name} hold values that the task never gives."
+            raise _misfit(
+                recording,
+                f"{label} have shape {array.shape[1:]}, but the task's have shape {field.shape}. "
+                f"Check {remedy}.",
             )
-        parts.append(field.encode(array))
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+        choices = range(field.start, field.start + field.categories)
+        if choices and not all(
+            value % 1 == 0 and int(value) in choices for value in np.unique(array)
+        ):
+            raise _misfit(recording, f"{label} hold values that the task never gives.")
 
 
-def _unit_actions(
+def _misfit(recording: Recording, cause: str) -> InputError:
+    return InputError(f"{recording.name} does not fit the task: {cause}")
+
+
+def _encode(fields: Fields, observations: Observations) -> np.ndarray:
+    parts = [f.encode(fields[f.name].reshape(-1, *f.shape)) for f in observations.fields]
+    return (
+        np.concatenate(parts, axis=1, dtype=np.float32) if parts[1:] else np.asarray(parts[0], "f4")
+    )
+
+
+def unit_actions(
     recording: Recording, actions: Actions
 ) -> tuple[np.ndarray | None, tuple[str, ...]]:
     recorded = recording.actions
@@ -157,17 +259,19 @@ def _unit_actions(
         return None, ()
     width = 1 if isinstance(actions, DiscreteActions) else actions.size
     if recorded[0].size != width:
-        raise InputError(
+        raise _misfit(
+            recording,
             f"its actions have {recorded[0].size} values, but the task's are {actions}. "
-            "Check the environment, or pass --states-only."
+            "Check the environment, or pass --states-only.",
         )
     if isinstance(actions, DiscreteActions):
         legal = actions.allow(recorded.ravel())
         if not legal.all():
             row = int(legal.argmin())
-            raise InputError(
+            raise _misfit(
+                recording,
                 f"its action at {locate(row, recording.terminated | recording.truncated)} is "
-                f"{recorded.flat[row]}, but the task's are {actions}."
+                f"{recorded.flat[row]}, but the task's are {actions}.",
             )
         return actions.to_unit(recorded), ()
     unit = actions.to_unit(recorded)

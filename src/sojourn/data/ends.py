@@ -1,68 +1,127 @@
-"""Working out where episodes end, and whether each end is the task's doing or the recorder's."""
+"""Deciding whether each end was the task's doing or the recorder's."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from sojourn.core.errors import InputError
-from sojourn.data.recording import episode_lengths
+from sojourn.data.recording import End, Recording, episode_of_each
 
-END_KEYS = ("terminals", "dones", "timeouts")
-MEANINGS = ("terminal", "timeout")
+SAMPLE = 1000
+SHORTEST_LIMIT, ROUND = 20, 50
+"""Beside an environment's own limit, only a multiple of this is believed to be another."""
 
 
-def classify_ends(
-    flags: Mapping[str, np.ndarray],
-    gaps: np.ndarray,
-    *,
-    thinned: bool,
-    time_limit: int | None,
-    declared: str | None,
-    matters: bool,
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Return `terminated`, `truncated` and a note for each assumption.
+def settle_ends(recording: Recording, time_limit: float | None, declared: str | None) -> Recording:
+    """Replace the ends that say too little, with a note for each assumption.
 
-    `gaps` marks rows that the following row does not continue. `declared` is the user's word on
-    what the end flag means. Where that cannot be told and `matters`, it is asked for.
+    `time_limit` is the environment's: infinite if it has none, and None without an environment.
+    `declared` is the user's word on what an end means.
     """
-    notes = []
-    key = "terminals" if "terminals" in flags else "dones"
-    ended = np.any(list(flags.values()), axis=0)
-    terminated = flags.get(key, np.zeros_like(ended)).copy()
-    if unflagged := int((gaps & ~ended).sum()):
-        notes.append(
-            f"{unflagged} rows are not continued by the row after them, so episodes are cut there."
+    ends, about = recording.ends.copy(), recording.about
+    vague = ends >= End.FLAGGED
+    if declared is not None:
+        ends[vague | (ends == End.TERMINAL)] = End[declared.upper()]
+    elif vague.any() and _never_resets(recording):
+        ends[vague] = End.TIMEOUT
+        about.notes.append(
+            f"The state carries on across the {vague.sum():,} flags without a reset, so they count "
+            "as cuts in one walk. If the task did end there, pass --ends terminal."
         )
-    ended |= gaps
-    if not ended[-1]:
-        notes.append("The data stops in mid-episode, so its last episode counts as cut short.")
-    ended[-1] = True
+    elif vague.any():
+        terminal = _ended_by_the_task(recording, time_limit or about.declared.time_limit)
+        ends[vague] = np.where(terminal, End.TERMINAL, End.TIMEOUT)
 
-    if declared == "timeout":
-        terminated[:] = False
-    elif key == "dones" and "timeouts" in flags:
-        terminated &= ~flags["timeouts"]
-    elif declared is None and "timeouts" not in flags:
-        rows = np.flatnonzero(terminated)
-        lengths = episode_lengths(ended)[terminated[ended]]
-        at_limit = lengths >= (time_limit or np.inf)
-        early = lengths[~at_limit]
-        alike = len(early) > 1 and len(set(lengths)) == 1
-        if matters and key == "dones" and (alike or (thinned and len(early))):
-            why = "rows are missing" if thinned else f"every episode has {early[0]} steps"
-            raise InputError(
-                f"cannot tell whether `dones` marks the task's own end or a time limit, "
-                f"since {why}. Say which with --ends terminal or --ends timeout."
-            )
-        terminated[rows[at_limit]] = False
-        if at_limit.any():
-            notes.append(
-                f"{at_limit.sum()} episodes are flagged in `{key}` at the time limit of "
-                f"{time_limit} steps, so they count as timed out."
-            )
-        if len(early) and matters:
-            notes.append(
-                f"{len(early)} episodes flagged in `{key}` count as ended by the task. "
-                "If the recorder cut them, pass --ends timeout."
-            )
-    return terminated, ended & ~terminated, notes
+    if cuts := (ends == End.CUT).sum():
+        about.notes.append(
+            f"{cuts:,} rows are not continued by the row after them, so episodes are cut there."
+        )
+    if ends[-1] == End.UNFINISHED:
+        about.notes.append("The data stops in mid-episode, so its last episode is a fragment.")
+    whole = recording.whole.copy()
+    if _starts_in_mid_episode(recording):
+        whole[0] = False
+        about.notes.append(
+            "The first episode is the shortest and starts far from the others, so it is a fragment."
+        )
+    return replace(recording, ends=ends, whole=whole)
+
+
+def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
+    """For each vague end, whether it is terminal."""
+    about, vague = recording.about, recording.ends >= End.FLAGGED
+    episode = episode_of_each(recording.ends)
+    kinds, lengths = recording.ends[vague], np.bincount(episode, recording.lengths)[episode][vague]
+    alike = len(lengths) > 1 and np.ptp(lengths) == 0
+    why, stated = "the time limit", limit is not None
+    if (evident := _evident_limit(lengths)) and (
+        limit is None or (evident < limit and evident % ROUND == 0 and not alike)
+    ):
+        limit, why = evident, "what is evidently a time limit"
+    # An episode that lacks some rows was longer than it looks.
+    at_limit = lengths >= (limit or np.inf) * np.where(recording.whole[vague], 1, 0.9)
+    if at_limit.any():
+        override = "" if stated else " If the task ended them, pass --ends terminal."
+        about.notes.append(
+            f"Episodes that end at {why} of {limit} steps count as timed out "
+            f"({at_limit.sum():,} of {recording.episodes:,}).{override}"
+        )
+
+    # With no flag, only a length that stands out suggests that the task ended an episode.
+    stands_out = limit is not None and not alike and (~at_limit[:-1]).any()
+    terminal = ~at_limit & ((kinds != End.UNMARKED) | stands_out)
+    if terminal.any():
+        about.notes.append(
+            f"{'The others' if at_limit.any() else 'Episodes'} count as ended by the task "
+            f"({terminal.sum():,} of {recording.episodes:,}). "
+            "If the recorder cut them, pass --ends timeout."
+        )
+    if unexplained := (~at_limit & ~terminal).sum():
+        about.notes.append(
+            f"Episodes that end with no reason given count as cut by the recorder "
+            f"({unexplained:,} of {recording.episodes:,}). "
+            "If the task ended them, pass --ends terminal."
+        )
+    in_doubt = (terminal if stated else np.ones_like(terminal)) & (kinds == End.DONE)
+    if in_doubt.any() and (alike or recording.thinned):
+        since = "rows are missing" if recording.thinned else f"each has {lengths[0]:.0f} steps"
+        about.doubt = (
+            f"The data cannot tell whether the task or a time limit ended its episodes, since "
+            f"{since}. Say which with --ends terminal or --ends timeout."
+        )
+    return terminal
+
+
+def _evident_limit(lengths: np.ndarray) -> int | None:
+    """The longest length, if episodes pile up at it."""
+    values, counts = np.unique(lengths, return_counts=True)
+    piles_up = counts[-1] > max(counts[:-1], default=1) and values[-1] >= SHORTEST_LIMIT
+    return int(values[-1]) if piles_up else None
+
+
+def _never_resets(recording: Recording) -> bool:
+    """Whether the state moves smoothly, and no more across the flags than in any other step."""
+    flagged = recording.last_rows[:-1][np.isin(recording.ends[:-1], (End.FLAGGED, End.DONE))]
+    if len(flagged) < 5:
+        return False
+    rows = np.linspace(0, len(recording) - 2, SAMPLE).astype(int)
+    scale = _states(recording, rows).std(0) + 1e-30
+
+    def moves(rows: np.ndarray) -> np.ndarray:
+        return (abs(_states(recording, rows + 1) - _states(recording, rows)) / scale).mean(1)
+
+    ordinary = np.median(moves(rows))
+    return bool(ordinary < 0.3 and np.quantile(moves(flagged[:SAMPLE]), 0.9) < 2 * ordinary)
+
+
+def _starts_in_mid_episode(recording: Recording) -> bool:
+    if len(recording.lengths) < 10 or recording.lengths[0] >= recording.lengths[1:].min():
+        return False
+    starts = _states(recording, recording.first_rows[:SAMPLE])
+    distance = abs(starts[0] - starts[1:].mean(0))
+    return bool((distance > 10 * starts[1:].std(0) + 1e-6).any())
+
+
+def _states(recording: Recording, rows: np.ndarray) -> np.ndarray:
+    """Some hundred features of each field, which is enough to tell one state from another."""
+    flat = (array[rows].reshape(len(rows), -1) for array in recording.obs.values())
+    return np.hstack([array[:, :: array.shape[1] // 256 + 1] for array in flat], dtype=float)

@@ -1,48 +1,148 @@
 """Recorded episodes, checked and laid end to end."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.spaces import Columns
 
 Fields = dict[str, np.ndarray]
 """Observation arrays by field name. A plain array has the name ""."""
 
 
+class End(IntEnum):
+    """Why a run of consecutive steps stops. Converted data sets store these numbers."""
+
+    TERMINAL = 1
+    TIMEOUT = 2
+    CUT = 3
+    """No flag, but the following row does not continue it."""
+    GAP = 4
+    """Rows are missing, and then the same episode goes on."""
+    UNFINISHED = 5
+    # The rest say too little, and `settle_ends` replaces them.
+    FLAGGED = 6
+    """Called terminal by a file that never mentions time limits."""
+    DONE = 7
+    UNMARKED = 8
+    """The layout starts a new episode, and gives no reason."""
+
+
+class Declared(NamedTuple):
+    """What a data set says of its task. Nothing named here is ever imported or run."""
+
+    observation_space: Any = None
+    action_space: Any = None
+    time_limit: int | None = None
+    env: str | None = None
+    env_spec: str | None = None
+
+
+@dataclass
+class About:
+    """What is known of the data besides its numbers."""
+
+    format: str
+    notes: list[str] = field(default_factory=list)
+    """Each assumption made while reading."""
+    problems: list[str] = field(default_factory=list)
+    columns: Columns = field(default_factory=Columns)
+    declared: Declared = field(default_factory=Declared)
+    doubt: str | None = None
+    """A question about the ends that must be answered before they are learned from."""
+
+
 @dataclass(frozen=True)
 class Recording:
-    """One row for each step, in the task's own units. What was not recorded is None."""
+    """In the task's own units. What was not recorded is None.
 
-    name: str
+    `obs`, `actions` and `rewards` have a row for each step. The other arrays have one for each
+    run of consecutive steps, which is an episode unless it ends at a gap. Within a run the
+    successor is the following row, so only the last is stored.
+    """
+
     obs: Fields
     actions: np.ndarray | None
     rewards: np.ndarray | None
-    next_obs: Fields
-    has_next: np.ndarray
-    """False where the successor is unknown; `next_obs` then repeats `obs`."""
-    terminated: np.ndarray
-    truncated: np.ndarray
-    thinned: bool
-    """Whether rows are mostly not consecutive, so that their count is no episode's length."""
-    notes: tuple[str, ...]
-    """Each assumption made while reading."""
+    lengths: np.ndarray
+    ends: np.ndarray
+    finals: Fields
+    has_final: np.ndarray
+    """False where the last successor is unknown; `finals` then repeats the last observation."""
+    whole: np.ndarray
+    """False for a fragment, whose return and length are not an episode's."""
+    about: About
+    name: str = "the data"
 
     def __len__(self) -> int:
-        return len(self.terminated)
+        return int(self.lengths.sum())
 
     @property
-    def lengths(self) -> np.ndarray:
-        return episode_lengths(self.terminated | self.truncated)
+    def last_rows(self) -> np.ndarray:
+        return self.lengths.cumsum() - 1
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        return self.lengths.cumsum() - self.lengths
+
+    @property
+    def episodes(self) -> int:
+        return int((self.ends != End.GAP).sum())
+
+    @property
+    def thinned(self) -> bool:
+        """Whether rows are mostly not consecutive, so that their count is no episode's length."""
+        return bool(np.isin(self.ends, (End.CUT, End.GAP)).sum() > len(self) / 2)
+
+    @property
+    def terminated(self) -> np.ndarray:
+        return self.on_last_rows(self.ends == End.TERMINAL)
+
+    @property
+    def truncated(self) -> np.ndarray:
+        return self.on_last_rows(self.ends != End.TERMINAL)
+
+    def on_last_rows(self, values: np.ndarray) -> np.ndarray:
+        """A row for each step: `values` where the runs end, and zero elsewhere."""
+        spread = np.zeros(len(self), values.dtype)
+        spread[self.last_rows] = values
+        return spread
+
+    def totals(self, per_run: np.ndarray) -> np.ndarray:
+        """Summed within each whole episode, or within each episode if none is whole."""
+        episode = episode_of_each(self.ends)
+        broken = np.bincount(episode, ~self.whole) > 0
+        return np.bincount(episode, per_run)[~broken | broken.all()]
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        if self.rewards is None or self.thinned:
+            return None
+        return self.totals(np.add.reduceat(self.rewards, self.first_rows, dtype=float))
 
     @property
     def mean_return(self) -> float | None:
-        if self.rewards is None or self.thinned:
-            return None
-        return float(self.rewards.sum(dtype=float)) / len(self.lengths)
+        return None if (returns := self.returns) is None else float(returns.mean())
+
+
+def episode_of_each(ends: np.ndarray) -> np.ndarray:
+    """The episode that each run belongs to."""
+    closes = ends != End.GAP
+    return closes.cumsum() - closes
 
 
 def episode_lengths(ended: np.ndarray) -> np.ndarray:
     return np.diff(np.flatnonzero(ended), prepend=-1)
+
+
+def successors(obs: np.ndarray, finals: np.ndarray, last_rows: np.ndarray) -> np.ndarray:
+    following = np.roll(obs, -1, axis=0)
+    following[last_rows] = finals
+    return following
 
 
 def locate(row: int, ended: np.ndarray) -> str:
@@ -55,3 +155,83 @@ def named(key: str, fields: Fields) -> Iterator[tuple[str, np.ndarray]]:
     """The arrays under the names that they have in a file: `key` or `key/field`."""
     for name, array in fields.items():
         yield f"{key}/{name}" if name else key, array
+
+
+def take(fields: Fields, rows: Any) -> Fields:
+    return {name: array[rows] for name, array in fields.items()}
+
+
+def shapes(fields: Fields) -> str:
+    return ", ".join(f"{name} {array.shape[1:]}".strip() for name, array in sorted(fields.items()))
+
+
+def concatenate(parts: Sequence[Recording]) -> Recording:
+    """Several files as one recording. They must hold the same things."""
+    first, *others = parts
+    if not others:
+        return first
+    parts = [first, *(_arranged_like(first, part) for part in others)]
+
+    def joined(attribute: str) -> Any:
+        arrays = [getattr(part, attribute) for part in parts]
+        if isinstance(arrays[0], dict):
+            return {name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]}
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    about = replace(
+        first.about,
+        notes=_pooled((part.name, part.about.notes) for part in parts),
+        problems=_pooled((part.name, part.about.problems) for part in parts),
+    )
+    arrays = {name: joined(name) for name in vars(first) if name not in ("about", "name")}
+    return Recording(**arrays, about=about)
+
+
+def _arranged_like(first: Recording, part: Recording) -> Recording:
+    """Columns are matched by name, in whatever order a file has them."""
+    if _contents(part) != _contents(first):
+        raise InputError(
+            f"{part.name} holds {_contents(part)}, but {first.name} holds {_contents(first)}. "
+            "Name only files that belong together, as in 'logs/run_*.csv'."
+        )
+    return arranged(part, first.about.columns)
+
+
+def arranged(recording: Recording, wanted: Columns) -> Recording:
+    """With its columns in the order of `wanted`, wherever the two have the same names."""
+
+    def order(have: Sequence[str], want: Sequence[str]) -> Any:
+        same = have != want and sorted(have) == sorted(want)
+        return np.s_[:, [have.index(name) for name in want]] if same else ...
+
+    columns = recording.about.columns
+    obs, action = order(columns.obs, wanted.obs), order(columns.actions, wanted.actions)
+    columns = Columns(
+        columns.obs if obs is ... else wanted.obs,
+        columns.actions if action is ... else wanted.actions,
+    )
+    return replace(
+        recording,
+        obs=take(recording.obs, obs),
+        finals=take(recording.finals, obs),
+        actions=None if recording.actions is None else recording.actions[action],
+        about=replace(recording.about, columns=columns),
+    )
+
+
+def _contents(part: Recording) -> str:
+    columns = part.about.columns
+    held = [f"observations {', '.join(sorted(columns.obs)) or shapes(part.obs)}"]
+    if part.actions is not None:
+        held.append(f"actions {', '.join(sorted(columns.actions)) or part.actions.shape[1:]}")
+    return "; ".join(held + ["rewards"] * (part.rewards is not None))
+
+
+def _pooled(remarks: Iterable[tuple[str, list[str]]], most: int = 12) -> list[str]:
+    """Each remark once, under its file's name if only one file gave rise to it."""
+    files: dict[str, list[str]] = {}
+    for name, texts in remarks:
+        for text in texts:
+            files.setdefault(text, []).append(name)
+    pooled = [text if len(names) > 1 else f"{names[0]}: {text}" for text, names in files.items()]
+    return pooled[:most] + [f"And {len(pooled) - most} more of these."] * (len(pooled) > most)

@@ -1,6 +1,7 @@
-"""Sources turn collected steps into batches, a whole round of updates at a time."""
+"""Sources turn collected steps into batches, many updates' worth at a time."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -8,67 +9,134 @@ from sojourn.core.step import Batch, Step
 from sojourn.data.buffer import Buffer
 
 
-class Source(Protocol):
-    buffer: Buffer
-    updates: int
-    """How many batches a round has."""
+class Source(ABC):
+    def __init__(self, buffer: Buffer, updates: int, rows: int) -> None:
+        """A round has `updates` batches, of about `rows` steps each."""
+        self.buffer, self.updates, self.rows = buffer, updates, rows
 
     def add(self, steps: Step) -> None:
         """Take in `[time, env]` steps."""
+        self.buffer.add(steps)
 
-    def sample(self, rng: np.random.Generator) -> Batch:
-        """One batch for each update of a round, stacked along a leading axis."""
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        """One batch for each of `count` updates, stacked along a leading axis."""
+
+    def snapshot(self) -> Any:
+        return self.buffer.snapshot()
+
+    def restore(self, saved: Any) -> None:
+        self.buffer.restore(saved)
 
 
-class Rollout:
+class Rollout(Source):
     """The latest rollout, whole, as a single batch."""
 
-    updates = 1
-
     def __init__(self) -> None:
-        self.buffer = Buffer(0)
+        super().__init__(Buffer(0), 1, 1)
 
     def add(self, steps: Step) -> None:
         self._latest = steps
-        self.buffer.add(steps)
+        super().add(steps)
 
-    def sample(self, rng: np.random.Generator) -> Batch:
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
         return Batch(self._latest.map(lambda field: field[None]))
 
 
-class Replay:
-    """Random `[window, batch_size]` runs of the steps in a buffer."""
+class Replay(Source):
+    """Random `[lead + window, batch_size]` runs of the steps in a buffer."""
 
-    def __init__(self, buffer: Buffer, updates: int, batch_size: int, window: int = 1) -> None:
-        self.buffer, self.updates = buffer, updates
-        self._shape = (updates, window, batch_size)
+    def __init__(
+        self, buffer: Buffer, updates: int, batch_size: int, window: int = 1, lead: int = 0
+    ) -> None:
+        super().__init__(buffer, updates, (lead + window) * batch_size)
+        self._shape = (window, batch_size, lead)
 
-    def add(self, steps: Step) -> None:
-        self.buffer.add(steps)
-
-    def sample(self, rng: np.random.Generator) -> Batch:
-        return Batch(self.buffer.windows(rng, *self._shape))
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        return Batch(self.buffer.windows(rng, count, *self._shape))
 
 
-class Compared:
+class Streams(Source):
+    """`[span, streams]` steps that go on from the batch before, through one episode after another.
+
+    A recurrent policy that keeps its carry between updates so meets every step with the memory
+    that it would have when acting, however long the episode.
+    """
+
+    def __init__(self, buffer: Buffer, updates: int, streams: int, span: int) -> None:
+        super().__init__(buffer, updates, streams * span)
+        self._span = span
+        self._places = np.zeros((streams, 2), int)
+        """Each stream's next serial, and the steps that are left of its episode."""
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        parts = [self._advance(rng, place, count * self._span) for place in self._places]
+        serials, last = (
+            np.stack(part, -1).reshape(count, self._span, -1) for part in zip(*parts, strict=True)
+        )
+        steps = self.buffer.at(serials)
+        return Batch(steps._replace(truncated=steps.truncated | (last & ~steps.terminated)))
+
+    def _advance(
+        self, rng: np.random.Generator, place: np.ndarray, steps: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The next serials of one stream, and which of them are an episode's last."""
+        all_firsts, all_lengths = self.buffer.episodes()
+        firsts, lengths = place[:1].copy(), place[1:].copy()
+        while lengths.sum() <= steps:
+            drawn = rng.integers(len(all_firsts), size=int(steps / all_lengths.mean()) + 1)
+            firsts = np.append(firsts, all_firsts[drawn])
+            lengths = np.append(lengths, all_lengths[drawn])
+        times, ends = np.arange(steps + 1), lengths.cumsum()
+        episode = np.searchsorted(ends, times, side="right")
+        left = ends[episode] - times
+        serials = firsts[episode] + self.buffer.envs * (lengths[episode] - left)
+        place[:] = serials[-1], left[-1]
+        return serials[:-1], left[:-1] == 1
+
+    def snapshot(self) -> Any:
+        return {"buffer": super().snapshot(), "places": self._places}
+
+    def restore(self, saved: Any) -> None:
+        super().restore(saved["buffer"])
+        self._places[:] = saved["places"]
+
+
+class Compared(Source):
     """Another source, with samples of its visitation and of a target's beside each batch.
 
     The task's reward is dropped on the way in, so it cannot reach training.
     """
 
     def __init__(
-        self, source: Source, target: Step, shape: tuple[int, ...], end_weight: int
+        self,
+        source: Source,
+        target: Step,
+        shape: tuple[int, int],
+        end_weight: int,
+        shown: Source | None = None,
     ) -> None:
-        self.buffer, self.updates = source.buffer, source.updates
-        self._source, self._target = source, Buffer.holding(target)
-        self._shape, self._end_weight = (source.updates, *shape), end_weight
+        """`shown` samples the target with its past, for a learner that clones it with memory."""
+        rows = source.rows + 2 * shape[0] * shape[1] + (shown.rows if shown else 0)
+        super().__init__(source.buffer, source.updates, rows)
+        self._source, self._target, self._shown = source, Buffer.holding(target), shown
+        self._shape, self._end_weight = shape, end_weight
 
     def add(self, steps: Step) -> None:
         self._source.add(steps._replace(reward=None))
 
-    def sample(self, rng: np.random.Generator) -> Batch:
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
         ours, target = (
-            buffer.visits(rng, self._shape, self._end_weight)
+            buffer.visits(rng, (count, *self._shape), self._end_weight)
             for buffer in (self.buffer, self._target)
         )
-        return self._source.sample(rng)._replace(ours=ours, target=target)
+        shown = self._shown.sample(rng, count).steps if self._shown else None
+        return Batch(self._source.sample(rng, count).steps, ours, target, shown)
+
+    def snapshot(self) -> Any:
+        return [self._source.snapshot(), self._shown and self._shown.snapshot()]
+
+    def restore(self, saved: Any) -> None:
+        self._source.restore(saved[0])
+        if self._shown:
+            self._shown.restore(saved[1])

@@ -39,9 +39,8 @@ class Discriminator:
     penalty: float = setting(0.5, "Weight of the penalty on the squared slope.")
 
     def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> DiscriminatorState:
-        view = View.fitted(self.view, spaces.actions, typical, CHANGE_WEIGHT)
-        inputs = view(typical.map(lambda field: field[:1])).shape[-1]
-        network = MLP.create(rng, (inputs, *self.hidden, 1), output_gain=0.1)
+        view = View.fitted(self.view, spaces, typical, CHANGE_WEIGHT)
+        network = MLP.create(rng, (view.width(typical), *self.hidden, 1), output_gain=0.1)
         return DiscriminatorState(Trained.start(network), view)
 
     def score(self, state: DiscriminatorState, steps: Step) -> Array:

@@ -1,12 +1,12 @@
 """How far a policy's episodes are from the demonstrations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sojourn.core.arrays import Array
 from sojourn.core.step import Step, join
-from sojourn.maths.moments import Scaler
 from sojourn.maths.transport import wasserstein
 
 POINTS = 800
@@ -21,8 +21,8 @@ class VisitationDistance:
     as much as the time that it loses, and ending at the goal differs from ending anywhere else.
     """
 
-    def __init__(self, target: Step, scaler: Scaler, horizon: int) -> None:
-        self._scaler, self._horizon = scaler, horizon
+    def __init__(self, target: Step, standardise: Callable[[Array], Array], horizon: int) -> None:
+        self._standardise, self._horizon = standardise, horizon
         self._target = self._points(target)
 
     def __call__(self, episodes: Sequence[Step]) -> float:
@@ -36,6 +36,6 @@ class VisitationDistance:
         # Golden-ratio spacing covers time evenly and cannot fall in step with a gait.
         moments = np.arange(POINTS) * (math.sqrt(5) - 1) / 2 % 1 * time_spent.sum()
         rows = np.searchsorted(time_spent.cumsum(), moments, side="right")
-        pairs = np.hstack([self._scaler(steps.obs[rows]), self._scaler(steps.next_obs[rows])])
+        pairs = np.hstack([self._standardise(obs[rows]) for obs in (steps.obs, steps.next_obs)])
         marks = TERMINAL_MARK * steps.terminated[rows, None]
         return np.hstack([pairs / math.sqrt(pairs.shape[1]), marks])

@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
-from sojourn.core.spaces import DiscreteActions, Spaces
+from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step
 from sojourn.estimators.views import View
 from sojourn.maths.distributions import Categorical, Gaussian
@@ -28,8 +28,8 @@ class InverseModel:
     learning_rate: float = setting(2e-3, "Adam's rate.")
 
     def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> InverseState:
-        view = View.fitted("ss", spaces.actions, typical)
-        sizes = (2 * spaces.observations.size + 1, *self.hidden, spaces.actions.size)
+        view = View.fitted("ss", spaces, typical)
+        sizes = (view.width(typical), *self.hidden, spaces.actions.size)
         return InverseState(Trained.start(MLP.create(rng, sizes, output_gain=0.1)), view)
 
     def fit(self, state: InverseState, steps: Step) -> tuple[InverseState, Metrics]:
@@ -46,4 +46,4 @@ class InverseModel:
 
 def _guess(network: MLP, view: View, steps: Step) -> Any:
     out = network(view(steps))
-    return Categorical(out) if isinstance(view.actions, DiscreteActions) else Gaussian(out, 0.0)
+    return Categorical(out) if view.spaces.discrete else Gaussian(out, 0.0)

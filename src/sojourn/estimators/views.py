@@ -4,8 +4,8 @@ import equinox as eqx
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
-from sojourn.core.spaces import Actions
-from sojourn.core.step import Step
+from sojourn.core.spaces import Spaces
+from sojourn.core.step import Step, change_gain
 
 VIEWS = ("s", "sa", "ss", "sas")
 TERMINAL_MARK = 3.0
@@ -15,23 +15,26 @@ class View(eqx.Module):
     """Steps to features: the state (s), then the action (a) and the change of state (s) if named.
 
     The change s' - s says as much as s', but on its own scale: in a finely stepped task s' is
-    nearly s, and the difference would drown.
+    nearly s, and the difference would drown. Images are compared at a low resolution.
     """
 
     change_gain: Array
     parts: str = eqx.field(static=True)
-    actions: Actions = eqx.field(static=True)
+    spaces: Spaces = eqx.field(static=True)
 
     @classmethod
-    def fitted(cls, parts: str, actions: Actions, typical: Step, gain: float = 1.0) -> "View":
+    def fitted(cls, parts: str, spaces: Spaces, typical: Step, gain: float = 1.0) -> "View":
         """`typical` holds standardised steps, which set the scale of a change."""
-        size = np.sqrt(np.mean((typical.next_obs - typical.obs) ** 2, axis=0))
-        return cls((gain / np.maximum(size, 0.02)).astype(np.float32), parts, actions)
+        return cls(gain * change_gain(typical.seen(spaces.observations.coarse)), parts, spaces)
+
+    def width(self, typical: Step) -> int:
+        return self(typical.map(lambda field: field[:1])).shape[-1]
 
     def __call__(self, steps: Step) -> Array:
+        steps = steps.seen(self.spaces.observations.coarse)
         features = [steps.obs]
         if "a" in self.parts:
-            features.append(self.actions.features(steps.action))
+            features.append(self.spaces.actions.features(steps.action))
         if self.parts.count("s") == 2:
             features.append((steps.next_obs - steps.obs) * self.change_gain)
         features.append(np.float32(TERMINAL_MARK) * steps.terminated[..., None])

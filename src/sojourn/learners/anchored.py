@@ -1,7 +1,7 @@
 """An actor-critic held close to demonstrated actions: the learner inside `match`."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,13 @@ import optax
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
 from sojourn.learners.critics import Critics, Twins, q_values
-from sojourn.learners.interface import OffPolicy, Tick
+from sojourn.learners.interface import OffPolicy
+from sojourn.learners.perception import Tick
 from sojourn.maths.returns import n_step
 from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
 
 
@@ -30,7 +31,7 @@ class AnchoredState(NamedTuple):
 
 @dataclass(frozen=True)
 class Anchored(OffPolicy):
-    """Climbs the critics where the learner goes, and clones `batch.target` where the expert went.
+    """Climbs the critics where the learner goes, and clones `batch.shown` where the expert went.
 
     Cloning runs from the first update. The critics get a say only once they have had time to
     learn, and gain it slowly over a policy that was given, so as not to throw its skill away.
@@ -52,23 +53,26 @@ class Anchored(OffPolicy):
     temperature: float = setting(0.05, "Entropy bonus for discrete actions.")
     averaging: float = setting(0.005, "How fast the averaged actor follows.", most=1)
 
-    def init(
-        self, spaces: Spaces, rng: np.random.Generator, start: Actor | None = None
-    ) -> AnchoredState:
-        actor = Actor.create(rng, spaces, self.hidden, "tanh", std=self.noise, hidden_gain=0.5)
-        if start is not None:
-            actor = Actor(start.network, actor.log_std, actor.head, spaces)
-        critics = Critics.create(spaces, rng, self.hidden, self.layer_norm)
-        handover = np.float32(self.critic_head_start if start is None else self.handover)
+    objectives: ClassVar = ("cloning_loss",)
+    clones: ClassVar = True
+
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> AnchoredState:
+        actor = blueprint.actor(rng, self.hidden, "tanh", std=self.noise, hidden_gain=0.5)
+        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
+        handover = np.float32(self.handover if blueprint.start else self.critic_head_start)
         return AnchoredState(Trained.start(actor), actor, critics, handover)
 
-    def actor(self, state: AnchoredState) -> Actor:
+    def acting(self, state: AnchoredState) -> Actor:
         return state.average
 
-    def update(
+    def pace(self, age: Array) -> Array:
+        """Only the encoder's: the actor is held by its anchor, and its average lags a fast one."""
+        return 0.1
+
+    def learn(
         self, state: AnchoredState, batch: Batch, tick: Tick
     ) -> tuple[AnchoredState, Metrics]:
-        backup, shown = n_step(batch.steps, self.gamma), batch.target
+        backup, shown = n_step(batch.steps, self.gamma), batch.shown
         if shown is None or shown.action is None:
             raise InputError("Anchored needs demonstrated actions. Use it as the learner of Match.")
         next_value = self._next_value(
@@ -92,7 +96,7 @@ class Anchored(OffPolicy):
             return (choice.probs * q_values(twins, obs).min(0)).sum(-1)
         # Half the exploration noise smooths the target, as in TD3.
         action = choice.shifted(jax.random.normal(key, choice.mean.shape) / 2)
-        return q_values(twins, obs, action.clip(-1, 1)).min(0)
+        return q_values(twins, obs, action).min(0)
 
     def _regret(self, actor: Actor, twins: Twins, obs: Array) -> Array:
         """A loss whose gradient improves the actor's choice in the critics' eyes."""
@@ -100,8 +104,4 @@ class Anchored(OffPolicy):
         if actor.spaces.discrete:
             value = (choice.probs * q_values(twins, obs).mean(0)).sum(-1)
             return -value - self.temperature * choice.entropy()
-        action = jax.lax.stop_gradient(choice.mean).clip(-1, 1)
-        slope = jax.grad(lambda action: q_values(twins[:1], obs, action).sum())(action)
-        # A mean beyond a bound can be drawn back in, but is pushed no further out.
-        outward = (abs(action) >= 1) & (slope * action > 0)
-        return -(jnp.where(outward, 0, slope) * choice.mean).sum(-1)
+        return -q_values(twins[:1], obs, choice.mean)[0]

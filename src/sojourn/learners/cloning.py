@@ -1,17 +1,17 @@
 """Supervised learning of recorded actions."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
-from sojourn.learners.interface import Tick
-from sojourn.networks.actor import Actor
+from sojourn.learners.perception import LearnerState, Perceiving, Tick
+from sojourn.networks.actor import MULTIMODAL, Actor
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
 
 GENTLE = 0.5
@@ -20,49 +20,72 @@ GENTLE = 0.5
 
 class CloningState(NamedTuple):
     actor: Trained[Actor]
-    zoom: tuple[Array, Array] | None
-    """The centre and span that map the network's output to continuous actions."""
+    zoom: Array | None
+    """The centre and span, as two rows, that map the network's output to continuous actions."""
 
 
 @dataclass(frozen=True)
-class Cloning:
-    """Regresses on continuous actions, with a Huber loss, and classifies discrete ones."""
+class Cloning(Perceiving):
+    """Regresses on continuous actions, with a Huber loss, and classifies discrete ones.
 
+    A multimodal head brings its own loss.
+    """
+
+    learning_rate: float = setting(1e-2, "Adam's rate at the start; it falls to zero.")
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     batch_size: int = setting(128, "Steps in an update.", least=1)
-    learning_rate: float = setting(1e-2, "Adam's rate at the start; it falls to zero.")
     weight_penalty: float = setting(
         3e-4, "On the squared weights; it smooths the policy off the data."
     )
-    updates: int = setting(12_000, "The fewest updates, unless the budget is smaller.", least=1)
-    epochs: int = setting(20, "The fewest passes over the data, likewise.")
+    updates: int = setting(12_000, "The updates to plan for, unless a budget says.", least=1)
+    epochs: int = setting(20, "The passes over the data to plan for, if that is longer.")
+    holdout: float = setting(0.1, "Share of the episodes that tell when to stop.", most=0.5)
 
-    def init(self, spaces: Spaces, rng: np.random.Generator, shown: np.ndarray) -> CloningState:
-        """`shown` holds the actions to be cloned."""
-        actor = Actor.create(rng, spaces, self.hidden, "tanh", std=0.2, hidden_gain=0.5)
-        if spaces.discrete:
-            return CloningState(Trained.start(actor), None)
-        low, high = shown.min(0), shown.max(0)
-        gentle = high - low < GENTLE
-        centre, span = np.where(gentle, (low + high) / 2, 0), np.where(gentle, high - low, 1)
-        return CloningState(Trained.start(actor), (centre, np.maximum(span, 1e-6)))
+    objectives: ClassVar = ("cloning_loss",)
 
-    def actor(self, state: CloningState) -> Actor:
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> CloningState:
+        activation, gain = ("relu", 1.0) if blueprint.head in MULTIMODAL else ("tanh", 0.5)
+        actor = blueprint.actor(rng, self.hidden, activation, blueprint.head, 0.2, gain)
+        return CloningState(Trained.start(replace(actor, zoom=None)), actor.zoom)
+
+    def zoomed(self, state: LearnerState, shown: np.ndarray) -> LearnerState:
+        """Fit the scale of a new actor's output to the actions that it is to clone."""
+        actor = state.core.actor.model
+        if actor.spaces.discrete or state.age is not None:
+            return state
+        low, high = np.tile([shown.min(0), shown.max(0)], actor.chunk)
+        gentle, span = high - low < GENTLE, high - low
+        if actor.head in MULTIMODAL:
+            gentle, span = True, span / 2
+        zoom = np.where(
+            gentle, [(low + high) / 2, np.maximum(span, 1e-6)], np.array([[0], [1]], "f4")
+        )
+        return state._replace(core=state.core._replace(zoom=zoom))
+
+    def acting(self, state: CloningState) -> Actor:
         actor = state.actor.model
-        if state.zoom is None:
-            return actor
+        if state.zoom is None or actor.head in MULTIMODAL:
+            return replace(actor, zoom=state.zoom)
         return replace(actor, network=actor.network.rescaled(*state.zoom))
 
-    def update(self, state: CloningState, batch: Batch, tick: Tick) -> tuple[CloningState, Metrics]:
-        action = batch.steps.action
+    def rate(self, tick: Tick) -> Array:
+        return self.learning_rate * jnp.cos(jnp.pi / 2 * tick.progress) ** 2
+
+    def pace(self, age: Array) -> Array:
+        return 0.1 * jnp.minimum(age / 100, 1)
+
+    def learn(self, state: CloningState, batch: Batch, tick: Tick) -> tuple[CloningState, Metrics]:
+        obs, action = batch.steps.obs[0], batch.steps.action[0]
         if state.zoom is not None:
             action = (action - state.zoom[0]) / state.zoom[1]
 
         def loss(actor: Actor) -> tuple[Array, Metrics]:
-            error = actor(batch.steps.obs).error(action).mean()
+            choice, multimodal = actor(obs), actor.head in MULTIMODAL
+            error = (choice.loss(action, tick.key) if multimodal else choice.error(action)).mean()
             size = sum((weight**2).sum() for weight in actor.network.weights)
-            return error + self.weight_penalty * size, {"cloning_loss": error}
+            # Keeping modes apart takes steep slopes, which the full penalty would flatten.
+            penalty = self.weight_penalty * (0.01 if multimodal else 1)
+            return error + penalty * size, {"cloning_loss": error}
 
-        rate = self.learning_rate * jnp.cos(jnp.pi / 2 * tick.progress) ** 2
-        actor, metrics = state.actor.descend(loss, rate)
+        actor, metrics = state.actor.descend(loss, self.rate(tick) * tick.pace)
         return state._replace(actor=actor), metrics

@@ -9,19 +9,31 @@ import numpy as np
 import optax
 
 from sojourn.core.arrays import Array, Metrics
-from sojourn.core.spaces import Spaces
 from sojourn.maths.distributions import chosen
 from sojourn.maths.returns import Backup
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
 Twins = tuple[MLP, ...]
 
 
+@jax.custom_vjp
+def _as_received(action: Array) -> Array:
+    """Clips as the task does. An action beyond a bound is drawn back in, but not pushed out."""
+    return jnp.clip(action, -1, 1)
+
+
+_as_received.defvjp(
+    lambda action: (_as_received(action), action),
+    lambda action, slope: (jnp.where((abs(action) >= 1) & (slope * action < 0), 0, slope),),
+)
+
+
 def q_values(twins: Twins, obs: Array, action: Array | None = None) -> Array:
     """`[twin, batch]`; or `[twin, batch, action]` for discrete actions when none is given."""
     if action is not None and jnp.issubdtype(action.dtype, jnp.floating):
-        inputs = jnp.concatenate([obs, action], axis=-1)
+        inputs = jnp.concatenate([obs, _as_received(action)], axis=-1)
         return jnp.stack([twin(inputs)[..., 0] for twin in twins])
     values = jnp.stack([twin(obs) for twin in twins])
     return values if action is None else chosen(values, action)
@@ -33,9 +45,10 @@ class Critics(NamedTuple):
 
     @classmethod
     def create(
-        cls, spaces: Spaces, rng: np.random.Generator, hidden: Sequence[int], layer_norm: bool
+        cls, blueprint: Blueprint, rng: np.random.Generator, hidden: Sequence[int], layer_norm: bool
     ) -> "Critics":
-        obs, actions = spaces.observations.size, spaces.actions.size
+        spaces = blueprint.spaces
+        obs, actions = blueprint.features, spaces.actions.size
         sizes = (obs, *hidden, actions) if spaces.discrete else (obs + actions, *hidden, 1)
         twins = tuple(MLP.create(rng, sizes, layer_norm=layer_norm) for _ in range(2))
         return cls(Trained.start(twins), twins)
@@ -49,12 +62,9 @@ class Critics(NamedTuple):
     ) -> tuple["Critics", Metrics]:
         """Regress both twins on the backup, then move the targets."""
         goal = jax.lax.stop_gradient(backup.reward + backup.discount * next_value)
-        # The task clips the actions that it is given, so those are what was valued.
-        continuous = jnp.issubdtype(backup.action.dtype, jnp.floating)
-        action = backup.action.clip(-1, 1) if continuous else backup.action
 
         def loss(twins: Twins) -> tuple[Array, Metrics]:
-            values = q_values(twins, backup.obs, action)
+            values = q_values(twins, backup.obs, backup.action)
             error = jnp.mean((values - goal) ** 2)
             return error, {"critic_loss": error, "value": values.mean()}
 

@@ -1,27 +1,23 @@
 """What a learner is, and the two rhythms in which one gathers experience."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
-import numpy as np
+import jax.numpy as jnp
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import discount, setting
-from sojourn.core.spaces import ContinuousActions, Spaces
+from sojourn.core.spaces import ContinuousActions
 from sojourn.core.step import Batch
 from sojourn.data.buffer import Buffer
-from sojourn.data.sources import Replay, Rollout, Source
+from sojourn.data.sources import Rollout, Source
+from sojourn.learners.perception import Perceiving, Tick
 from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
 
-
-class Tick(NamedTuple):
-    """What changes from one update to the next, besides the batch."""
-
-    key: Array
-    progress: Array
-    """The share of the budget spent, from 0 to 1."""
+WARM_NOISE = 0.15
+"""The most that a policy which was given explores at first."""
 
 
 class Learner(Protocol):
@@ -36,7 +32,7 @@ class Learner(Protocol):
 
 
 @dataclass(frozen=True)
-class Interactive(ABC):
+class Interactive(Perceiving):
     """A learner that acts in a simulator: `horizon` steps of `envs` environments in each round."""
 
     envs: int = setting(16, "Environments that run side by side.", least=1)
@@ -46,24 +42,20 @@ class Interactive(ABC):
     overlaps: ClassVar[bool] = False
     """Whether the next round may be collected, with the earlier policy, while this one trains."""
 
-    def check(self, spaces: Spaces) -> None:
-        """Refuse spaces that this learner cannot work in."""
-        return
+    def check(self, blueprint: Blueprint) -> None:
+        """Refuse a policy that this learner cannot train."""
+        if blueprint.only_clones:
+            kind = "action chunks" if blueprint.chunk > 1 else f"the {blueprint.head} head"
+            raise InputError(
+                f"A policy with {kind} can only be cloned, since practice needs one action at a "
+                "time and its probability. Use `imitate --method bc`, or the gaussian head."
+            )
 
     def random_steps(self) -> int:
         return 0
 
-    def source(self, envs: int) -> Source:
+    def source(self, blueprint: Blueprint) -> Source:
         return Rollout()
-
-    @abstractmethod
-    def init(self, spaces: Spaces, rng: np.random.Generator) -> Any: ...
-
-    def actor(self, state: Any) -> Actor:
-        return state.actor.model
-
-    @abstractmethod
-    def update(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]: ...
 
 
 @dataclass(frozen=True)
@@ -79,12 +71,23 @@ class OffPolicy(Interactive):
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=100)
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", least=1)
     layer_norm: bool = setting(True, "Normalise the critics' hidden layers.")
-    learning_rate: float = setting(1e-3, "Adam's rate.")
+    span: int = setting(16, "Steps that a recurrent policy's gradient reaches back.", least=2)
     tau: float = setting(0.005, "How fast target networks follow.", most=1)
 
     overlaps: ClassVar[bool] = True
+    objectives: ClassVar[tuple[str, ...]] = ("critic_loss",)
 
-    def check(self, spaces: Spaces) -> None:
+    @property
+    def window(self) -> int:
+        return self.n_step
+
+    def pace(self, age: Array) -> Array:
+        """The critics learn first, and then the policy follows them slowly."""
+        return 0.1 * jnp.clip((age - 3000) / 10_000, 0, 1)
+
+    def check(self, blueprint: Blueprint) -> None:
+        super().check(blueprint)
+        spaces = blueprint.spaces
         if isinstance(spaces.actions, ContinuousActions) and not spaces.actions.bounded:
             raise InputError(
                 f"This method needs bounded actions, but they are {spaces.actions}. Bound them in "
@@ -95,6 +98,8 @@ class OffPolicy(Interactive):
     def random_steps(self) -> int:
         return self.warmup
 
-    def source(self, envs: int) -> Source:
-        updates = max(round(self.updates_per_step * envs * self.horizon), 1)
-        return Replay(Buffer(self.capacity), updates, self.batch_size, self.n_step)
+    def source(self, blueprint: Blueprint) -> Source:
+        updates = max(
+            round(self.updates_per_step * (blueprint.envs or self.envs) * self.horizon), 1
+        )
+        return self.replay(Buffer(self.capacity), blueprint, updates, self.batch_size, self.n_step)

@@ -13,9 +13,11 @@ from sojourn.core.settings import setting
 from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
 from sojourn.learners.critics import Critics, Twins, q_values
-from sojourn.learners.interface import OffPolicy, Tick
+from sojourn.learners.interface import WARM_NOISE, OffPolicy
+from sojourn.learners.perception import Tick
 from sojourn.maths.returns import n_step
 from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
 
 
@@ -35,18 +37,18 @@ class SAC(OffPolicy):
 
     temperature: float = setting(0.2, "The entropy bonus to start from.", least=1e-8)
 
-    def init(self, spaces: Spaces, rng: np.random.Generator) -> SACState:
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> SACState:
         return SACState(
-            Trained.start(Actor.create(rng, spaces, self.hidden, "relu", "squashed")),
-            Critics.create(spaces, rng, self.hidden, self.layer_norm),
+            Trained.start(blueprint.actor(rng, self.hidden, "relu", "squashed", WARM_NOISE)),
+            Critics.create(blueprint, rng, self.hidden, self.layer_norm),
             Trained.start(np.array(math.log(self.temperature), np.float32)),
         )
 
-    def update(self, state: SACState, batch: Batch, tick: Tick) -> tuple[SACState, Metrics]:
+    def learn(self, state: SACState, batch: Batch, tick: Tick) -> tuple[SACState, Metrics]:
         backup, rate = n_step(batch.steps, self.gamma), self.learning_rate
         spaces = state.actor.model.spaces
         temperature = jnp.exp(state.log_temperature.model)
-        next_noise, noise = jax.random.normal(tick.key, (2, self.batch_size, spaces.actions.size))
+        next_noise, noise = jax.random.normal(tick.key, (2, len(backup.obs), spaces.actions.size))
 
         value, entropy = _outlook(
             state.actor.model, state.critics.target, backup.next_obs, next_noise
@@ -57,9 +59,9 @@ class SAC(OffPolicy):
             value, entropy = _outlook(actor, critics.online, backup.obs, noise)
             return -jnp.mean(value + temperature * entropy), {"entropy": entropy.mean()}
 
-        actor, found = state.actor.descend(actor_loss, rate)
+        actor, found = state.actor.descend(actor_loss, rate * tick.pace)
         surplus = found["entropy"] - _target_entropy(spaces)
-        log_temperature, _ = state.log_temperature.descend(lambda log: (log * surplus, {}), rate)
+        log_temperature, _ = state.log_temperature.descend(lambda log: (log * surplus, ()), rate)
         metrics |= found | {"temperature": temperature}
         return SACState(actor, critics, log_temperature), metrics
 

@@ -10,12 +10,13 @@ import optax
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
 from sojourn.core.step import Batch
 from sojourn.learners.critics import Critics, q_values
-from sojourn.learners.interface import OffPolicy, Tick
+from sojourn.learners.interface import OffPolicy
+from sojourn.learners.perception import Tick
 from sojourn.maths.returns import n_step
 from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
 
 
@@ -39,22 +40,22 @@ class TD3(OffPolicy):
     target_noise_limit: float = setting(0.5, "Where that noise is clipped.")
     policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
 
-    def check(self, spaces: Spaces) -> None:
-        if spaces.discrete:
+    def check(self, blueprint: Blueprint) -> None:
+        if blueprint.spaces.discrete:
             raise InputError("td3 needs continuous actions. For discrete ones, use ppo or sac.")
-        super().check(spaces)
+        super().check(blueprint)
 
-    def init(self, spaces: Spaces, rng: np.random.Generator) -> TD3State:
-        actor = Actor.create(rng, spaces, self.hidden, "relu", "tanh-gaussian", self.noise)
-        critics = Critics.create(spaces, rng, self.hidden, self.layer_norm)
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> TD3State:
+        actor = blueprint.actor(rng, self.hidden, "relu", "tanh-gaussian", self.noise)
+        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
         return TD3State(Trained.start(actor), actor, critics)
 
-    def update(self, state: TD3State, batch: Batch, tick: Tick) -> tuple[TD3State, Metrics]:
+    def learn(self, state: TD3State, batch: Batch, tick: Tick) -> tuple[TD3State, Metrics]:
         backup, limit = n_step(batch.steps, self.gamma), self.target_noise_limit
         noise = (self.target_noise * jax.random.normal(tick.key, backup.action.shape)).clip(
             -limit, limit
         )
-        next_action = (state.target_actor(backup.next_obs).mode() + noise).clip(-1, 1)
+        next_action = state.target_actor(backup.next_obs).mode().clip(-1, 1) + noise
         next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
         critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
 
@@ -62,7 +63,7 @@ class TD3(OffPolicy):
             return -q_values(critics.online[:1], backup.obs, actor(backup.obs).mode()).mean(), {}
 
         def improve() -> TD3State:
-            actor, _ = state.actor.descend(actor_loss, self.learning_rate)
+            actor, _ = state.actor.descend(actor_loss, self.learning_rate * tick.pace)
             target = optax.incremental_update(actor.model, state.target_actor, self.tau)
             return TD3State(actor, target, critics)
 

@@ -4,7 +4,7 @@
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Gaussian(NamedTuple):
         noise = (action - self.mean) * namespace(self.mean).exp(-self.log_std)
         return (-0.5 * noise**2 - self.log_std - HALF_LOG_TAU).sum(-1)
 
+    def sample_and_log_prob(self, noise: Array) -> tuple[Array, Array]:
+        return self.shifted(noise), (-0.5 * noise**2 - self.log_std - HALF_LOG_TAU).sum(-1)
+
     def entropy(self) -> Array:
         return (self.log_std + 0.5 + HALF_LOG_TAU).sum(-1)
 
@@ -62,11 +65,10 @@ class SquashedGaussian(NamedTuple):
 
     def sample_and_log_prob(self, noise: Array) -> tuple[Array, Array]:
         xp = namespace(noise)
-        raw = self.base.shifted(noise)
+        raw, log_prob = self.base.sample_and_log_prob(noise)
         # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
         log_slope = 2 * (math.log(2) - raw - xp.logaddexp(0.0, -2 * raw))
-        log_prob = -0.5 * noise**2 - self.base.log_std - HALF_LOG_TAU - log_slope
-        return xp.tanh(raw), log_prob.sum(-1)
+        return xp.tanh(raw), log_prob - log_slope.sum(-1)
 
 
 class Categorical(NamedTuple):
@@ -98,9 +100,6 @@ class Categorical(NamedTuple):
 
     def error(self, action: Array) -> Array:
         return -self.log_prob(action)
-
-
-Distribution: TypeAlias = Gaussian | SquashedGaussian | Categorical
 
 
 def chosen(per_action: Array, action: Array) -> Array:

@@ -1,5 +1,6 @@
 """Running means and variances, and standardising by them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, rows: np.ndarray) -> "Moments":
         # Sums run in float64, where a constant feature gets a variance of exactly zero.
-        moments = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64), len(rows)
+        mean, blocks = rows.mean(0, dtype=np.float64), np.array_split(rows, rows.size // 2**20 + 1)
+        squares = sum(((block - mean) ** 2).sum(0) for block in blocks)
+        moments = mean, squares / len(rows), len(rows)
         return cls(*(np.asarray(moment, np.float32) for moment in moments))
 
     @property
@@ -36,11 +39,23 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * centred.var(0)
         return Moments(self.mean + share * shift, variance, total)
 
-    def scaler(self) -> "Scaler":
-        """A feature that never varied is ignored, since any other scale would depend on units."""
-        xp = namespace(self.variance)
-        varies = self.variance > 0
-        return Scaler(self.mean, varies / xp.where(varies, self.deviation, 1))
+    @classmethod
+    def behind(cls, scaler: "Scaler") -> "Moments":
+        """The moments that give this scaler."""
+        varies = scaler.gain > 0
+        return cls(scaler.mean, varies / np.where(varies, scaler.gain, 1) ** 2, np.float32(1))
+
+    def scaler(self, images: Sequence[slice] = ()) -> "Scaler":
+        """A feature that never varied is ignored, since any other scale would depend on units.
+
+        The pixels of an image share the largest of their scales, so that it stays a picture.
+        """
+        xp, variance = namespace(self.variance), self.variance
+        for image in images:
+            inside = np.isin(np.arange(len(variance)), np.arange(image.start, image.stop))
+            variance = xp.where(inside, variance[image].max(), variance)
+        varies = variance > 0
+        return Scaler(self.mean, varies / xp.where(varies, xp.sqrt(variance), 1))
 
 
 class Scaler(NamedTuple):

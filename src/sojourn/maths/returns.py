@@ -21,14 +21,20 @@ class Backup(NamedTuple):
 
 def n_step(window: Step, gamma: float) -> Backup:
     """Fold `[n, batch]` consecutive steps into one backup for each column."""
-    reward, next_obs = window.reward[-1], window.next_obs[-1]
-    discount = gamma * ~window.terminated[-1]
+    reward, discount = window.reward[-1], gamma * ~window.terminated[-1]
     for t in reversed(range(len(window.reward) - 1)):
         ended = window.ended[t]
         reward = window.reward[t] + gamma * jnp.where(ended, 0, reward)
         discount = gamma * jnp.where(ended, ~window.terminated[t], discount)
-        next_obs = jnp.where(ended[:, None], window.next_obs[t], next_obs)
-    return Backup(window.obs[0], window.action[0], reward, discount, next_obs)
+    return Backup(window.obs[0], window.action[0], reward, discount, last_successor(window))
+
+
+def last_successor(window: Step) -> Array:
+    """Where each column of `[n, batch]` steps leads, without passing an episode's end."""
+    next_obs = window.next_obs[-1]
+    for t in reversed(range(len(window.next_obs) - 1)):
+        next_obs = jnp.where(window.ended[t][:, None], window.next_obs[t], next_obs)
+    return next_obs
 
 
 def advantages(steps: Step, value: Array, next_value: Array, gamma: float, lam: float) -> Array:

@@ -1,4 +1,4 @@
-"""The trained part of a policy: standardised observations in, a distribution over actions out."""
+"""The trained part of a policy: features in, a distribution over actions out."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,13 @@ import numpy as np
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.spaces import Spaces
 from sojourn.maths.distributions import Categorical, Gaussian, SquashedGaussian
+from sojourn.networks import modes
+from sojourn.networks.encoder import Encoder
 from sojourn.networks.mlp import MLP
 
 LOG_STD_RANGE = (-5.0, 2.0)
+MULTIMODAL = ("mixture", "implicit", "flow")
+MOST_CHUNK = 64
 
 
 class Actor(eqx.Module):
@@ -22,12 +26,21 @@ class Actor(eqx.Module):
     gaussian       a mean, with one deviation for all states
     tanh-gaussian  the same, with the mean passed through tanh
     squashed       a mean and a deviation, with samples passed through tanh
+    mixture, implicit, flow: see `modes`
     """
 
     network: MLP
     log_std: Array | None
     head: str = eqx.field(static=True)
     spaces: Spaces = eqx.field(static=True)
+    chunk: int = eqx.field(static=True, default=1)
+    """How many steps' actions it chooses at once."""
+    probes: Array | None = None
+    """The fixed noise from which a generator acts."""
+    zoom: Array | None = None
+    """The centre and span, as two rows, that map a multimodal head's output to actions."""
+    encoder: Encoder | None = None
+    """What makes the features, if they are not just the observation. Learners train it apart."""
 
     @classmethod
     def create(
@@ -39,16 +52,28 @@ class Actor(eqx.Module):
         head: str = "gaussian",
         std: float = 1.0,
         hidden_gain: float = 1.0,
+        *,
+        features: int | None = None,
+        chunk: int = 1,
     ) -> "Actor":
         """`head` is for continuous actions; discrete ones always get the categorical head."""
-        head = "categorical" if spaces.discrete else head
-        sizes = (spaces.observations.size, *hidden, outputs(head, spaces))
-        network = MLP.create(rng, sizes, activation, hidden_gain=hidden_gain, output_gain=0.01)
-        log_std = np.full(spaces.actions.size, math.log(std), np.float32)
-        return cls(network, log_std if head.endswith("gaussian") else None, head, spaces)
+        head, width = "categorical" if spaces.discrete else head, chunk * spaces.actions.size
+        noise = {"implicit": width, "flow": width + 1}.get(head, 0)
+        outputs = {"squashed": 2 * width, "mixture": modes.COMPONENTS * (1 + 2 * width)}
+        sizes = ((features or spaces.observations.size) + noise, *hidden, outputs.get(head, width))
+        # A mixture's components must start apart, and a generator must start by using its noise.
+        gain = 0.5 if head in MULTIMODAL else 0.01
+        network = MLP.create(rng, sizes, activation, hidden_gain=hidden_gain, output_gain=gain)
+        log_std = np.full(width, math.log(std), np.float32) if head.endswith("gaussian") else None
+        half = 0.7 * rng.standard_normal((modes.PROBES // 2, width), np.float32) if noise else None
+        probes = None if half is None else np.concatenate([half, -half])
+        return cls(network, log_std, head, spaces, chunk, probes)
 
-    def __call__(self, obs: Array) -> Any:
-        out = self.network(obs)
+    def __call__(self, features: Array) -> Any:
+        if self.head in ("implicit", "flow"):
+            generator = modes.Flow if self.head == "flow" else modes.Implicit
+            return generator(self.network, features, self.probes)
+        out = self.network(features)
         match self.head:
             case "categorical":
                 return Categorical(out)
@@ -60,8 +85,11 @@ class Actor(eqx.Module):
                 size, (low, high) = self.spaces.actions.size, LOG_STD_RANGE
                 spread = (namespace(out).tanh(out[..., size:]) + 1) / 2
                 return SquashedGaussian(Gaussian(out[..., :size], low + (high - low) * spread))
+            case "mixture":
+                return modes.Mixture(out)
         raise ValueError(f"unknown head {self.head!r}")
 
-
-def outputs(head: str, spaces: Spaces) -> int:
-    return spaces.actions.size * (2 if head == "squashed" else 1)
+    def mode(self, features: Array) -> Array:
+        """The deterministic action, or chunk of actions, on the networks' scale."""
+        action = self(features).mode()
+        return action if self.zoom is None else self.zoom[0] + self.zoom[1] * action

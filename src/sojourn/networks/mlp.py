@@ -52,13 +52,13 @@ class MLP(eqx.Module):
             x = x @ weight + bias
             if self.layer_norm:
                 x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-2) ** -0.5
-            x = xp.tanh(x) if self.activation == "tanh" else _relu(x)
+            x = xp.tanh(x) if self.activation == "tanh" else relu(x)
         return x @ self.weights[-1] + self.biases[-1]
 
 
-def _relu(x: Array) -> Array:
+def relu(x: Array) -> Array:
     # JAX's own has a cheaper derivative than `maximum`, which splits ties.
-    return np.maximum(x, 0) if isinstance(x, np.ndarray) else jax.nn.relu(x)
+    return jax.nn.relu(x) if isinstance(x, jax.Array) else namespace(x).maximum(x, 0)
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

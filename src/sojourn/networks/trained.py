@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import optax
 
-from sojourn.core.arrays import Array, Metrics
+from sojourn.core.arrays import Array
 
 T = TypeVar("T")
+Aux = TypeVar("Aux")
 
 
 class Trained(NamedTuple, Generic[T]):
@@ -30,12 +31,12 @@ class Trained(NamedTuple, Generic[T]):
 
     def descend(
         self,
-        loss: Callable[[T], tuple[Array, Metrics]],
+        loss: Callable[[T], tuple[Array, Aux]],
         rate: Array,
         *,
         max_norm: float | None = None,
         epsilon: float = 1e-8,
-    ) -> tuple["Trained[T]", Metrics]:
+    ) -> tuple["Trained[T]", Aux]:
         """One step down `loss`, which also returns what is worth logging."""
         gradient: Any
         gradient, metrics = jax.grad(loss, has_aux=True)(self.model)

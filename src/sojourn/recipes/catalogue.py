@@ -27,6 +27,8 @@ _METHODS = {
         "dac": (f"{_IMITATION}.adversarial:dac", "SAC against a discriminator of (s, a)."),
     },
 }
+_WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "gail-s", "gaifo"), ("match", "bc")
+"""The imitation methods that can do without one or the other. None can do without both."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ def methods(
 
 def names(job: str) -> list[str]:
     return list(_METHODS[job])
+
+
+def imitators_for(*, actions: bool, env: bool) -> list[str]:
+    return [
+        name
+        for name in names("imitate")
+        if (actions or (env and name in _WITHOUT_ACTIONS)) and (env or name in _WITHOUT_ENV)
+    ]
 
 
 def configure(job: str, method: Any, settings: Any = None) -> tuple[str, Any]:

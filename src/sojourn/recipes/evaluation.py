@@ -1,4 +1,4 @@
-"""The public functions that use a policy: load it, score it, record it."""
+"""The public functions that use a policy: load it, score it, record it, export it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,34 @@ class Evaluation:
         )
 
 
+@dataclass(frozen=True)
+class Export:
+    """A model that was written."""
+
+    path: Path
+    inputs: dict[str, tuple[int, ...]]
+    """The shape of each float32 input, after its batch axis."""
+    columns: dict[str, tuple[str, ...]]
+    """The data's names for the entries of the observation and of the action, in order."""
+    error: float
+    """The largest difference from the policy's actions, as a share of their range."""
+
+    def __str__(self) -> str:
+        lines = [
+            f"Saved {self.path}. It matches the policy to {self.error:.1g} of the actions' range."
+        ]
+        lines += [
+            f"Input {name}: float32 {['batch', *shape]}".replace("'batch'", "batch")
+            for name, shape in self.inputs.items()
+        ]
+        lines += [
+            f"Order of {role}: {', '.join(names)}" for role, names in self.columns.items() if names
+        ]
+        if "memory" in self.inputs:
+            lines.append("Start each episode with zeros for memory, then pass next_memory back in.")
+        return "\n".join(lines)
+
+
 def load_policy(path: options.PathLike) -> "Policy":
     """Load the policy in a run folder or a policy file. It needs no data and no simulator."""
     from sojourn.networks.policy_file import read_policy
@@ -68,7 +96,7 @@ def record(
     policy: options.PolicySource,
     env: options.Env,
     *,
-    out: Annotated[options.PathLike, Option("The npz file to write; it must be new.", "FILE")],
+    out: Annotated[options.PathLike, options.DATA_SET],
     episodes: options.Episodes = 10,
     seed: options.Seed = 0,
     states_only: Annotated[bool, Option("Leave the actions out.", form="flag")] = False,
@@ -76,22 +104,35 @@ def record(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
 ) -> Evaluation:
-    """Save a policy's episodes as demonstrations."""
-    from sojourn.core.step import join
-    from sojourn.data.npz import write_steps
-    from sojourn.recipes.playing import play_episodes
+    """Save a policy's episodes as a Minari data set."""
+    from sojourn.core.files import new_path
+    from sojourn.data.writer import write_recording
+    from sojourn.recipes.playing import as_recording, play_episodes
     from sojourn.simulators.task import Task
 
-    path = Path(out).expanduser()
-    if path.exists():
-        raise InputError(f"{path} already exists. Choose another --out, or remove it.")
-    task = Task(env, env_kwargs, max_episode_steps, simulator)
+    path, task = new_path(out), Task(env, env_kwargs, max_episode_steps, simulator)
     played = play_episodes(policy, task, episodes, seed)
-    steps = join([episode.steps for episode in played])
-    write_steps(
-        path, steps._replace(action=None) if states_only else steps, task.spaces.observations
-    )
+    write_recording(as_recording(played, task, states_only=states_only), task.spaces.actions, path)
     return _summarise(played, 1.0)
+
+
+def export(
+    run: Annotated[
+        options.PathLike, Option("A run folder or a policy file.", "RUN", positional=True)
+    ],
+    file: Annotated[options.PathLike, Option("The model to write.", "FILE.onnx", positional=True)],
+) -> Export:
+    """Write a policy as an ONNX model, and check it against the original.
+
+    The model takes raw observations and gives actions in the task's units.
+    """
+    from sojourn.networks.onnx_file import write_onnx
+
+    if (path := Path(file).expanduser()).suffix.lower() != ".onnx":
+        raise InputError(f"{path} must end in .onnx, so that no other file is overwritten.")
+    policy = load_policy(run)
+    inputs, error = write_onnx(policy, path)
+    return Export(path, inputs, policy.columns._asdict(), error)
 
 
 def _summarise(played: list["Episode"], gamma: float) -> Evaluation:

@@ -1,22 +1,15 @@
 """The public training functions. They import what is heavy only when called, so help is instant."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
-from sojourn.core.errors import InputError
-from sojourn.core.settings import number, values
 from sojourn.recipes import options
-from sojourn.recipes.catalogue import configure
 from sojourn.recipes.options import Option
-from sojourn.training.budget import Budget
 from sojourn.training.result import Result
 
 
 def imitate(
-    data: Annotated[
-        options.PathLike | Mapping[str, Any],
-        Option("Demonstrations: an npz file with D4RL's keys.", "DATA", positional=True),
-    ],
+    data: options.Data,
     env: options.OptionalEnv = None,
     *,
     states_only: Annotated[bool, Option("Ignore any recorded actions.", form="flag")] = False,
@@ -25,62 +18,32 @@ def imitate(
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
     out: options.Out = None,
-    ends: Annotated[
+    init: options.Init = None,
+    history: options.History = None,
+    recurrent: options.Recurrent = False,
+    image_size: options.ImageSize = None,
+    head: Annotated[
         str | None,
-        Option("What the data's end flag marks, if that is ambiguous.", "terminal|timeout"),
+        Option("For behaviour with several modes: mixture, implicit or flow.", "NAME"),
     ] = None,
-    action_bounds: Annotated[
-        tuple[Any, Any] | None,
-        Option("Keep actions within these: numbers, or lists with commas.", "LOW HIGH", "bounds"),
+    chunk: Annotated[
+        int | None, Option("Choose this many steps' actions at a time.", "N", "number")
     ] = None,
-    discrete: Annotated[
-        bool | int,
-        Option("Without --env: the actions are choices, N of them if given.", "[N]", "count"),
-    ] = False,
+    action_bounds: options.ActionBounds = None,
+    discrete: options.Discrete = False,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Learn a policy from demonstrations, with or without their actions.
 
     The task's reward is only reported. The policy that is kept is the one whose episodes come
     closest to the demonstrations, and with no budget the run stops when they come no closer.
     """
-    budget, seed = Budget.of(steps, seconds), number("seed", seed, int, 0)
-    from sojourn.recipes.imitation.posing import pose, reason_for_default
-    from sojourn.simulators.task import Task
-    from sojourn.training.run import start_run
-
-    name, imitator = configure("imitate", method or "match", settings)
-    if env is None and env_kwargs:
-        raise InputError("--env-kwargs was given without --env.")
-    task = None if env is None else Task(env, env_kwargs, max_episode_steps, simulator)
-    problem, notes = pose(
-        data,
-        task,
-        name,
-        imitator,
-        states_only=states_only,
-        ends=ends,
-        action_bounds=action_bounds,
-        discrete=discrete,
-    )
-    description = {
-        "job": "imitate",
-        "method": name,
-        "seed": seed,
-        "data": problem.name,
-        "states_only": problem.demos.steps.action is None,
-        "env": task and task.description,
-        "settings": values(imitator),
-    }
-    with start_run(description, budget, out, quiet) as run:
-        for note in notes if method else [*notes, reason_for_default(problem)]:
-            run.note(note)
-        imitator.fit(run, problem)
-        return run.finish()
+    return _launch("imitate", locals())
 
 
 def train(
@@ -91,6 +54,10 @@ def train(
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
     out: options.Out = None,
+    init: options.Init = None,
+    history: options.History = None,
+    recurrent: options.Recurrent = False,
+    image_size: options.ImageSize = None,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
@@ -102,27 +69,26 @@ def train(
     The policy that is kept is the one with the highest return in trials along the way. With no
     budget, ppo takes 1,000,000 steps, and sac and td3 take 100,000.
     """
-    budget, seed = Budget.of(steps, seconds), number("seed", seed, int, 0)
-    from sojourn.recipes.reinforcement import choose_learner, reinforce
-    from sojourn.simulators.task import Task
-    from sojourn.training.run import start_run
+    return _launch("train", locals())
 
-    task = Task(env, env_kwargs, max_episode_steps, simulator)
-    default, reason = choose_learner(task.spaces)
-    name, learner = configure("train", method or default, settings)
-    learner.check(task.spaces)
-    description = {
-        "job": "train",
-        "method": name,
-        "seed": seed,
-        "env": task.description,
-        "settings": values(learner),
-    }
-    with start_run(description, budget, out, quiet) as run:
-        if not method:
-            run.note(reason)
-        reinforce(run, task, learner)
-        return run.finish()
+
+def resume(
+    run: Annotated[options.PathLike, Option("A run folder.", "RUN", positional=True)],
+    *,
+    data: Annotated[Any, Option("The run's data, if it has moved.", "DATA")] = None,
+    env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
+    env_kwargs: options.EnvKwargs = None,
+    method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,
+    quiet: options.Quiet = False,
+) -> Result:
+    """Go on with a run that was interrupted or killed, for the rest of its budget.
+
+    What was given in Python as an object, such as a dict of arrays or a lambda, is passed again.
+    """
+    from sojourn.recipes.launching import relaunch
+
+    given = {"data": data, "env": env, "env_kwargs": env_kwargs, "method": method}
+    return relaunch(run, {name: value for name, value in given.items() if value is not None}, quiet)
 
 
 def demo(
@@ -140,3 +106,9 @@ def demo(
         return imitate(
             recording, "Hopper-v5", steps=steps, seconds=seconds, seed=seed, out=out, quiet=quiet
         )
+
+
+def _launch(job: str, arguments: Mapping[str, Any]) -> Result:
+    from sojourn.recipes.launching import launch
+
+    return launch(job, dict(arguments))

@@ -1,8 +1,8 @@
 """Arguments that several jobs share. Each is described once, for Python and the command line."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict
 
 
 class Option(NamedTuple):
@@ -11,7 +11,7 @@ class Option(NamedTuple):
     help: str
     metavar: str = ""
     form: str = "text"
-    """text, number, flag, pairs, bounds or count."""
+    """text, number, flag, words, pairs, bounds or count."""
     positional: bool = False
 
 
@@ -58,6 +58,59 @@ Out: TypeAlias = Annotated[
 Quiet: TypeAlias = Annotated[bool, Option("Show no progress or notes.", form="flag")]
 PolicySource: TypeAlias = Annotated[
     PathLike | Callable[[Any], Any],
-    Option("A run folder, a policy file or module:function.", "POLICY", positional=True),
+    Option(
+        "A run folder, a policy file, an ONNX file or module:function.", "POLICY", positional=True
+    ),
 ]
 Episodes: TypeAlias = Annotated[int, Option("How many episodes to play.", "N", "number")]
+Init: TypeAlias = Annotated[
+    PathLike | None, Option("Go on from this run's policy, keeping its skill.", "RUN")
+]
+History: TypeAlias = Annotated[
+    int | None, Option("Let the policy see the last N observations.", "N", "number")
+]
+Recurrent: TypeAlias = Annotated[bool, Option("Give the policy a learned memory.", form="flag")]
+ImageSize: TypeAlias = Annotated[
+    int | None,
+    Option("Shrink images to fit this many pixels each way; 42 by default.", "N", "number"),
+]
+
+Data: TypeAlias = Annotated[
+    Any,
+    Option("A file, a data set's folder, a folder of episodes or a glob.", "DATA", positional=True),
+]
+DATA_SET = Option("A new folder for the Minari data set, or a file that ends in .npz.", "OUT")
+ActionBounds: TypeAlias = Annotated[
+    tuple[Any, Any] | None,
+    Option("Keep actions within these: numbers, or lists with commas.", "LOW HIGH", "bounds"),
+]
+Discrete: TypeAlias = Annotated[
+    bool | int,
+    Option("Without --env: the actions are choices, N of them if given.", "[N]", "count"),
+]
+Patterns: TypeAlias = str | Sequence[str] | None
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How to read DATA, where its names and layout do not say."""
+
+    obs: Annotated[
+        Patterns, Option("The observations' columns or keys, like 'temp_*,flow'.", "NAMES", "words")
+    ]
+    action: Annotated[Patterns, Option("The actions' columns or keys.", "NAMES", "words")]
+    reward: Annotated[str | None, Option("The reward's column or key, or none.", "NAME")]
+    episode: Annotated[
+        Patterns, Option("The columns that label episodes, or none.", "NAMES", "words")
+    ]
+    ends: Annotated[
+        str | None, Option("What ends the episodes, if the data does not say.", "terminal|timeout")
+    ]
+    alignment: Annotated[
+        str | None,
+        Option("Whether a row holds the state before or after its action.", "before|after"),
+    ]
+    until: Annotated[
+        str | None, Option("End episodes at the first row where, say, 'x>=0.5'.", "CONDITION")
+    ]
+    decimal: Annotated[str | None, Option("A CSV's decimal mark, if it cannot be told.", ".|,")]
+    drop_invalid: Annotated[bool, Option("Leave out rows with NaN or blanks.", form="flag")]

@@ -13,8 +13,11 @@ from sojourn.core.imports import import_users_module
 from sojourn.core.machine import cores
 from sojourn.core.settings import number
 from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.step import join
+from sojourn.data.recording import About, End, Fields, Recording, episode_lengths
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy
+from sojourn.recipes.inspection import declared_by
 from sojourn.simulators.rollouts import Episode, play
 from sojourn.simulators.task import Task
 
@@ -33,7 +36,7 @@ def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Epi
     with closing(task.open(min(episodes, MOST_AT_ONCE) if batched else 1, cores())) as simulator:
         width = simulator.size if batched else 1
 
-        def act(obs: np.ndarray) -> np.ndarray:
+        def act(obs: np.ndarray, _: np.ndarray) -> np.ndarray:
             if batched:
                 return policy(task.spaces.observations.decode(obs))
             action = _checked(policy(task.spaces.observations.decode(obs[0])), task.spaces)
@@ -46,11 +49,34 @@ def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Epi
     return played
 
 
+def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Recording:
+    def fields(flat: np.ndarray) -> Fields:
+        return {field.name: array for field, array in task.spaces.observations.split(flat).items()}
+
+    steps = join([episode.steps._replace(next_obs=None) for episode in played])
+    finals, last = np.array([episode.steps.next_obs[-1] for episode in played]), steps.ended
+    return Recording(
+        fields(steps.obs),
+        None if states_only else steps.action,
+        steps.reward,
+        episode_lengths(last),
+        np.where(steps.terminated[last], End.TERMINAL, End.TIMEOUT),
+        fields(finals),
+        has_final=last[last],
+        whole=last[last],
+        about=About("episodes", declared=declared_by(task)),
+    )
+
+
 def _resolve(source: Any) -> Callable[[Any], Any]:
     if callable(source):
         return source
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"policy must be a path or a function, not {type(source).__name__}.")
+    if os.fspath(source).lower().endswith(".onnx"):
+        from sojourn.networks.onnx_file import OnnxPolicy
+
+        return OnnxPolicy.read(Path(source).expanduser())
     module, _, name = os.fspath(source).rpartition(":")
     if not (module and name.isidentifier()) or Path(source).exists():
         return read_policy(source)
@@ -60,17 +86,11 @@ def _resolve(source: Any) -> Callable[[Any], Any]:
 
 
 def _check_fit(spaces: Spaces, task: Task) -> None:
-    if _outline(spaces) != _outline(task.spaces):
+    if spaces.outline != task.spaces.outline:
         raise InputError(
             f"The policy has {spaces}, but {task.name} has {task.spaces}. "
             "Check the environment's id, version and arguments."
         )
-
-
-def _outline(spaces: Spaces) -> tuple[Any, ...]:
-    """What a policy and a task must agree on. A clone may know only some actions or bounds."""
-    shapes = {field.name: field.shape for field in spaces.observations.fields}
-    return shapes, spaces.discrete or spaces.actions.size
 
 
 def _checked(action: Any, spaces: Spaces) -> np.ndarray:

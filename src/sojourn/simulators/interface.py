@@ -1,6 +1,6 @@
 """What every backend offers."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -35,6 +35,15 @@ class Simulator(Protocol):
     def step(self, actions: Any) -> Outcome: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Restorable(Protocol):
+    """A simulator whose episodes can be saved, and continued exactly."""
+
+    def snapshot(self) -> dict[str, Any]: ...
+
+    def restore(self, saved: dict[str, Any]) -> None: ...
 
 
 SUCCESS_KEYS = ("is_success", "success")

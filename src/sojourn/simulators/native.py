@@ -35,6 +35,17 @@ class NativeSimulator:
     def close(self) -> None:
         del self._physics  # stops its threads
 
+    def snapshot(self) -> dict[str, Any]:
+        rngs = [rng.bit_generator.state for rng in self._rngs]
+        return {"physics": self._physics.state, "elapsed": self._elapsed, "rngs": rngs}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for name, array in self._physics.state.items():
+            array[:] = saved["physics"][name]
+        self._elapsed[:] = saved["elapsed"]
+        for rng, state in zip(self._rngs, saved["rngs"], strict=True):
+            rng.bit_generator.state = state
+
     def _restart(self, which: np.ndarray) -> np.ndarray:
         starts = [self._draw_start(self._rngs[index]) for index in which]
         self._physics.place(which, *map(np.array, zip(*starts, strict=True)))

@@ -33,7 +33,9 @@ class Physics:
     def __init__(self, env: Any, size: int, threads: int, contact_forces: bool) -> None:
         self.batch = Batch(env.model, size, threads, persistent=contact_forces)
         self.qpos, self.qvel, self.ctrl = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
-        self.xpos, self.site_xpos = map(self.batch.bind, ("xpos", "site_xpos"))
+        self._xpos, self.site_xpos = map(self.batch.bind, ("xpos", "site_xpos"))
+        self.torso_x = np.zeros(size)
+        """MuJoCo's own lags the state by a substep, so it could not be restored from that."""
         self.qfrc_constraint = self.batch.bind("qfrc_constraint")
         self.cfrc_ext = np.zeros((size, env.model.nbody, 6))
         self.dt: float = env.dt
@@ -43,6 +45,7 @@ class Physics:
     def step(self, actions: np.ndarray) -> None:
         self.ctrl[:] = actions
         self.batch.step(nstep=self._frame_skip)
+        self.torso_x[:] = self._xpos[:, 1, 0]
         if self._scratch is not None:
             # mj_step leaves these forces out, and a batch has no call that adds them.
             for index, forces in enumerate(self.cfrc_ext):
@@ -50,10 +53,17 @@ class Physics:
                 mujoco.mj_rnePostConstraint(self._model, self._scratch)
                 forces[:] = self._scratch.cfrc_ext
 
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """Live arrays of all that one step passes on to the next."""
+        names = ("qpos", "qvel", "qacc_warmstart", "time")
+        return {name: self.batch.bind(name) for name in names} | {"torso_x": self.torso_x}
+
     def place(self, which: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
         self.batch.reset(which, stage=mujoco.mjtStage.mjSTAGE_NONE)
         self.qpos[which], self.qvel[which], self.cfrc_ext[which] = qpos, qvel, 0
         self.batch.forward(which)
+        self.torso_x[which] = self._xpos[which, 1, 0]
 
 
 def _between(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -94,7 +104,7 @@ class Locomotion:
         return np.concatenate([physics.qpos[:, self.hidden_positions :], speeds, *forces], axis=1)
 
     def advance(self, physics: Physics, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        position = physics.xpos[:, 1, 0] if self.follows_torso else physics.qpos[:, 0]
+        position = physics.torso_x if self.follows_torso else physics.qpos[:, 0]
         before = position.copy()
         physics.step(actions)
         reward = (position - before) / physics.dt - self.control_cost * np.square(actions).sum(1)

@@ -11,10 +11,10 @@ import numpy as np
 from sojourn.core.errors import TrainingError
 from sojourn.core.spaces import Actions
 from sojourn.core.step import Step, join
-from sojourn.simulators.interface import Outcome, Simulator
+from sojourn.simulators.interface import Outcome, Restorable, Simulator
 
-Act = Callable[[np.ndarray], Any]
-"""Encoded observations `(envs, features)` to one action for each environment."""
+Act = Callable[[np.ndarray, np.ndarray], Any]
+"""From encoded observations `(envs, features)`, and which of them start an episode, to actions."""
 
 
 class Collector:
@@ -25,6 +25,7 @@ class Collector:
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._actions = actions
         self._obs = simulator.reset(seed)
+        self._starting = np.ones(simulator.size, bool)
         self._returns = np.zeros(simulator.size)
         self._waiting: list[tuple[Step, np.ndarray]] = []
 
@@ -34,11 +35,12 @@ class Collector:
         counts = sum((real for _, real in taken), np.zeros(self.simulator.size, int))
         while (missing := horizon - counts.min()) > 0:
             for _ in range(missing):
-                action = act(self._obs)
+                action = act(self._obs, self._starting)
                 outcome = self.simulator.step(self._actions.to_task(action))
                 taken.append((_step(self._obs, action, outcome), outcome.real))
                 counts += outcome.real
                 self._obs = outcome.obs
+                self._starting = outcome.terminated | outcome.truncated | ~outcome.real
         steps = join([step for step, _ in taken], np.array)
         self._waiting = []
         if len(taken) > horizon:
@@ -46,6 +48,22 @@ class Collector:
         _check_observations(steps.next_obs)
         self._count_returns(steps)
         return steps.map(lambda field: field.astype(np.float32) if field.dtype == float else field)
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """The episodes under way, if the simulator can continue them."""
+        if not isinstance(self.simulator, Restorable):
+            return None
+        arrays = {"obs": self._obs, "starting": self._starting, "returns": self._returns}
+        return arrays | {"simulator": self.simulator.snapshot()}
+
+    def restore(self, saved: dict[str, Any] | None, seed: Callable[[], int]) -> bool:
+        """Returns whether the episodes go on. If they cannot, new ones start from `seed()`."""
+        if saved is None or not isinstance(self.simulator, Restorable):
+            self._obs = self.simulator.reset(seed())
+            return False
+        self._obs, self._starting, self._returns = saved["obs"], saved["starting"], saved["returns"]
+        self.simulator.restore(saved["simulator"])
+        return True
 
     def _without_fillers(self, steps: Step, real: np.ndarray, horizon: int) -> Step:
         """Close the gaps that next-step resets leave. Steps past the horizon wait their turn."""
@@ -96,7 +114,7 @@ def play(
     while running.any():
         if time.monotonic() > deadline:
             raise OutOfTimeError
-        action = act(obs)
+        action = act(obs, lengths == 0)
         outcome = simulator.step(action)
         taken.append(_step(obs, action, outcome))
         lengths += running

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from sojourn.core.spaces import Observations
+from sojourn.core.observations import Observations
 from sojourn.simulators.interface import Outcome, reported_success
 
 

@@ -1,10 +1,10 @@
 """An environment as Sojourn sees it, and the choice of backend to run it on."""
 
+import math
 import pickle
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,10 +13,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from sojourn.core import gymnasium_spaces
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import number
-from sojourn.core.spaces import Actions
-from sojourn.simulators import gymnasium_spaces
+from sojourn.core.spaces import Spaces
 from sojourn.simulators.factory import Factory
 from sojourn.simulators.interface import Simulator
 from sojourn.simulators.native import NativeSimulator
@@ -58,23 +58,34 @@ class Task:
         with closing(factory.first(max_episode_steps)) as sample:
             self.vector_size = sample.num_envs if isinstance(sample, VectorEnv) else None
             prefix = "single_" if self.vector_size else ""
+            self.observation_space = getattr(sample, f"{prefix}observation_space")
             self.spaces = gymnasium_spaces.convert(
-                getattr(sample, f"{prefix}observation_space"),
-                getattr(sample, f"{prefix}action_space"),
+                self.observation_space, getattr(sample, f"{prefix}action_space")
             )
+            self.spec = sample.spec
             limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
             self.time_limit = min(limits, default=None)
             self.step_cap = self.time_limit or STEP_CAP
             self._unwrapped = sample.unwrapped
         self._rules = rules_for(self._unwrapped) if factory.untouched else None
 
+    @classmethod
+    def optional(cls, env: Any, env_kwargs: Any, *options: Any) -> "Task | None":
+        if env is None and env_kwargs:
+            raise InputError("--env-kwargs was given without --env.")
+        return None if env is None else cls(env, env_kwargs, *options)
+
+    @property
+    def horizon(self) -> float:
+        return self.time_limit or math.inf
+
     @property
     def uses_mujoco(self) -> bool:
         return any(kind.__name__ == "MujocoEnv" for kind in type(self._unwrapped).__mro__)
 
-    def narrow(self, actions: Actions, horizon: int | None) -> None:
-        """Use only these actions, and cut episodes at `horizon` if the task has not."""
-        self.spaces = replace(self.spaces, actions=actions)
+    def narrow(self, spaces: Spaces, horizon: int | None = None) -> None:
+        """Encode and act by these spaces, and cut episodes at `horizon` if the task has not."""
+        self.spaces = spaces
         if horizon is not None:
             self.step_cap = min(horizon, self.time_limit or horizon)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from sojourn.core.spaces import Observations
+from sojourn.core.observations import Observations
 from sojourn.simulators.interface import Outcome, reported_success
 
 

@@ -92,7 +92,8 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 def serve() -> None:
     """A worker's whole life: answer the parent's requests until its pipe closes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # the parent needs it, to finish its round
+        signal.signal(stop, signal.SIG_IGN)
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not mix with the replies
     simulator = None

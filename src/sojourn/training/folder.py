@@ -1,72 +1,120 @@
-"""The folder in which a run keeps its policy, checkpoint, metrics and record."""
+"""The folder in which a run keeps its policy, checkpoint, metrics and record.
 
+It imports nothing heavy, so that a run is on disk, and can be resumed, from its first moments.
+"""
+
+import json
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-from safetensors.numpy import save
+from filelock import FileLock, Timeout
 
-from sojourn.core.errors import InputError
-from sojourn.core.files import replacing, to_json
-from sojourn.networks import policy_file
-from sojourn.networks.policy import Policy
+from sojourn.core.errors import InputError, check_version
+from sojourn.core.files import PARTIAL, first_bytes, replacing, to_json
 
-FORMAT_VERSION = 1
-RECORD, METRICS, CHECKPOINT = "run.json", "metrics.jsonl", "checkpoint.safetensors"
+FORMAT_VERSION = 2
+RECORD, METRICS, CHECKPOINT, LOCK = "run.json", "metrics.jsonl", "checkpoint.safetensors", ".lock"
 
 
 class RunFolder:
-    def __init__(self, out: str | os.PathLike[str] | None, label: str) -> None:
-        """Claim `out`, which must be new or empty, or else a fresh folder under `runs`."""
-        if out is not None:
-            self.path = Path(out).expanduser()
-            if not _claim(self.path):
-                raise InputError(
-                    f"{self.path} already exists, and a run is never overwritten. "
-                    "Choose another --out, or remove it."
-                )
-            return
-        stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
-        names = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
-        self.path = next(path for name in names if _claim(path := Path("runs", name)))
+    """Only one process at a time holds a folder. The system frees it if that process dies."""
 
-    def write_record(self, record: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record: dict[str, Any] = {}
+        self._lock = FileLock(path / LOCK, blocking=False)
+        self._made: list[Path] = []
+
+    @classmethod
+    def create(cls, out: str | os.PathLike[str] | None, label: str) -> "RunFolder":
+        """Claim `out`, which must be new or empty, or else a fresh folder under `runs`."""
+        if out is None:
+            stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+            names = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
+            return next(folder for name in names if (folder := cls(Path("runs", name)))._claim())
+        if not (folder := cls(Path(out).expanduser()))._claim():
+            raise InputError(
+                f"{folder.path} already exists, and a run is never overwritten. "
+                "Choose another --out, or continue that run with `sojourn resume`."
+            )
+        return folder
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(Path(path).expanduser())
+        if not (folder.path / RECORD).is_file():
+            raise InputError(f"There is no run at {folder.path}: it has no {RECORD}.")
+        folder._read_record()
+        if folder.record.get("status") != "finished":
+            try:
+                folder._lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"Another process is still working on {folder.path}. Stop it, or wait for it."
+                ) from None
+            folder._read_record()  # as the last holder left it
+            for leftover in folder.path.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+        return folder
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def discard(self) -> None:
+        """Leave no trace of a run that was refused."""
+        with suppress(OSError):
+            (self.path / RECORD).unlink(missing_ok=True)
+            self.close()
+            (self.path / LOCK).unlink(missing_ok=True)
+            for made in self._made:
+                made.rmdir()
+
+    def update_record(self, changes: Mapping[str, Any]) -> None:
+        self.record = {"format_version": FORMAT_VERSION, **self.record, **changes}
         with replacing(self.path / RECORD) as file:
-            file.write(to_json({"format_version": FORMAT_VERSION, **record}, indent=2).encode())
+            file.write(to_json(self.record, indent=2).encode())
 
     def append_metrics(self, row: dict[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(to_json(row) + "\n")
 
-    def save_policy(self, policy: Policy) -> None:
-        policy_file.save_policy(policy, self.path / policy_file.FILE_NAME)
+    @property
+    def metrics_size(self) -> int:
+        return (self.path / METRICS).stat().st_size
 
-    def save_checkpoint(self, state: Any, position: Mapping[str, Any]) -> None:
-        """Every array of `state` under its dotted path, and where the run stood."""
-        tensors = {
-            jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf, order="C")
-            for path, leaf in jax.tree.leaves_with_path(state)
-        }
-        description = to_json({"format_version": FORMAT_VERSION, **position})
-        with replacing(self.path / CHECKPOINT) as file:
-            file.write(save(tensors, {"sojourn.checkpoint": description}))
+    def rewind_metrics(self, size: int) -> None:
+        """Drop the rows of work that no checkpoint holds, since it will be done again."""
+        (self.path / METRICS).touch()
+        os.truncate(self.path / METRICS, min(size, self.metrics_size))
 
+    def _read_record(self) -> None:
+        first_bytes(path := self.path / RECORD)
+        try:
+            self.record = json.loads(path.read_bytes())
+            version = int(self.record["format_version"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
+        check_version(path, version, FORMAT_VERSION)
 
-def _claim(path: Path) -> bool:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        if any(path.iterdir()):
-            return False
-        (path / METRICS).touch(exist_ok=False)  # only one of two racing processes can do this
-    except OSError as error:
-        if isinstance(error, FileExistsError) and path.exists():
-            return False
-        raise InputError(
-            f"Cannot make the run folder {path}: {error}. Choose another --out."
-        ) from error
-    return True
+    def _claim(self) -> bool:
+        self._made = [each for each in (self.path, *self.path.parents) if not each.exists()]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            # Looked at again under the lock, in case two processes race.
+            if self._is_empty() and self._lock.acquire() and self._is_empty():
+                return True
+        except OSError as error:
+            if not isinstance(error, Timeout) and not self.path.is_file():
+                raise InputError(
+                    f"Cannot make the run folder {self.path}: {error}. Choose another --out."
+                ) from error
+        self.close()
+        return False
+
+    def _is_empty(self) -> bool:
+        return all(each.name == LOCK or each.suffix == PARTIAL for each in self.path.iterdir())

@@ -4,14 +4,19 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import put_together, take_apart
 from sojourn.simulators.interface import Simulator
 from sojourn.simulators.rollouts import Episode, mean_return, play
 
 Loss = Callable[[Sequence[Episode]], float]
 
 HEATS = 5
+_FIGURES = ("best_losses", "heat_seconds", "heat_steps")
 
 
 class Judge:
@@ -81,11 +86,19 @@ class Judge:
 
     def play(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
         """Heats from `HEATS` on start from states that no choice was based on."""
-        size, to_task = self.simulator.size, policy.spaces.actions.to_task
-        return play(
-            self.simulator,
-            lambda obs: to_task(policy.distribution(obs).mode()),
-            self._seed + heat * size,
-            size,
-            deadline,
-        )
+        size, memory = self.simulator.size, policy.blank_memory(self.simulator.size)
+
+        def act(obs: np.ndarray, _: np.ndarray) -> np.ndarray:
+            nonlocal memory
+            memory, action = policy.act(memory, obs)
+            return policy.spaces.actions.to_task(action)
+
+        return play(self.simulator, act, self._seed + heat * size, size, deadline)
+
+    def snapshot(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in _FIGURES}
+        return figures | {"best": self.best and take_apart(self.best)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        vars(self).update({name: saved[name] for name in _FIGURES})
+        self.best = saved["best"] and put_together(*saved["best"])

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,24 +12,20 @@ from sojourn.core.arrays import Metrics
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Learner
 from sojourn.networks.policy import Policy
-from sojourn.simulators.rollouts import Collector
+from sojourn.networks.policy_file import put_together, take_apart
+from sojourn.training.acting import Interaction
+from sojourn.training.checkpoint import arrays_of, shaped_like
+from sojourn.training.holdout import Holdout
 from sojourn.training.monitor import Monitor
-from sojourn.training.round import State, train_round
+from sojourn.training.round import State, calls_of_round, policy_of, train_round
 from sojourn.training.run import Run
 from sojourn.training.schedule import TrialSchedule
 
-SECONDS_BETWEEN_CHECKPOINTS = 30.0
-
-
-@dataclass(frozen=True)
-class Interaction:
-    """How a stage gathers steps."""
-
-    collector: Collector
-    horizon: int
-    random_steps: int = 0
-    overlap: bool = False
-    """Collect the next round while this one trains. The lag is one round, so runs still repeat."""
+SECONDS_BETWEEN_CHECKPOINTS = 2.0
+CHECKPOINT_SHARE = 0.02
+"""A large replay buffer is saved less often, so that saving takes at most this share of a run."""
+COOLING = 1.25
+"""A stage that stops early runs on by this factor, while its learning rate falls to zero."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +42,32 @@ class Stage:
     """Whether its count comes out of the budget's steps."""
     track_observations: bool = False
     """Keep updating the observations' statistics."""
+    holdout: Holdout | None = None
 
 
 def run_stage(run: Run, stage: Stage, state: State) -> State:
     """Train until the stage or the budget ends, offering policies to the run on the way."""
-    return _Loop(run, stage, state).run()
+    return shaped_like(state, run.once(lambda: arrays_of(_Loop(run, stage, state).run())))
+
+
+@dataclass
+class _Position:
+    length: float
+    count: int = 0
+    rounds: int = 0
+    cooling: bool = False
 
 
 class _Loop:
     def __init__(self, run: Run, stage: Stage, state: State) -> None:
         self._run, self._stage, self._state = run, stage, jax.device_put(state)
-        self._length = min(stage.length, run.budget.steps_left if stage.charged else math.inf)
-        self._open_ended = run.budget.open_ended and self._length == math.inf
-        self._count = self._rounds = 0
-        self._started = self._last_checkpoint = time.monotonic()
-        self._pending: Metrics | None = {}
+        self._at = _Position(
+            min(stage.length, run.budget.steps_left if stage.charged else math.inf)
+        )
+        self._open_ended = run.budget.open_ended and self._at.length == math.inf
+        self._started = time.monotonic()
+        self._next_checkpoint = self._started + SECONDS_BETWEEN_CHECKPOINTS
+        self._pending: Metrics | None = None
         acting = stage.interaction
         returns = acting.collector.recent_returns if acting else ()
         self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
@@ -68,67 +76,90 @@ class _Loop:
             self._trials = TrialSchedule(
                 run.judge, acting.horizon * acting.collector.simulator.size
             )
-        self._settle()
+        self._policy = self._latest_policy()
+        run.journal.pick_up(run, self)
 
     def run(self) -> State:
-        share, trials = 0.0, self._trials
-        while True:
-            if self._collect():
-                self._update(share)
-            share = self._share_spent()
-            if share >= 1 or (self._open_ended and trials and trials.stalled):
-                break
-            self._monitor.report(self._count, None if self._open_ended else share)
-            if trials and self._rounds and trials.is_due(self._count):
-                self._offer()
-                trials.tried(self._count)
-            if time.monotonic() - self._last_checkpoint > SECONDS_BETWEEN_CHECKPOINTS:
+        try:
+            while not self._finished():
+                with self._run.interrupts.held_off():
+                    self._round()
+                    self._check_holdout()
+                if not self._finished():
+                    self._between_rounds()
+            self._settle()
+            self._monitor.report(self._at.count, 1.0, force=True)
+            self._check_holdout(force=True)
+            self._run.offer(self._stage.name, policy_of(self._stage.learner, self._best_state))
+        except KeyboardInterrupt:
+            if not self._run.interrupts.mid_round:
                 self._checkpoint()
-        self._settle()
-        self._monitor.report(self._count, 1.0, force=True)
-        self._checkpoint()
-        if self._run.judge:
-            self._offer()
-        return jax.device_get(self._state)
+            raise
+        return self._best_state
 
-    def _collect(self) -> bool:
-        """Gather a round's steps. Returns whether it is time to learn from them."""
-        acting, rng = self._stage.interaction, self._run.rng
-        if acting is None:
-            self._advance(self._stage.source.updates)
-            return True
-        # A short run still spends most of its steps learning.
-        warmup, policy = min(acting.random_steps, self._length / 4), self._policy
+    def _finished(self) -> bool:
+        stalled = self._open_ended and self._trials is not None and self._trials.stalled
+        return stalled or (self._at.count > 0 and self._share_spent() >= 1)
 
-        def act(obs: np.ndarray) -> np.ndarray:
-            if self._count < warmup:
-                return policy.spaces.actions.random(rng, len(obs))
-            return policy.distribution(obs).explore(rng)
+    def _between_rounds(self) -> None:
+        self._monitor.report(self._at.count, None if self._open_ended else self._share_spent())
+        self._try_if_due()
+        if time.monotonic() > self._next_checkpoint:
+            self._checkpoint()
 
-        steps = acting.collector.collect(act, acting.horizon)
-        self._stage.source.add(steps)
-        self._advance(steps.terminated.size)
-        return self._count >= warmup
+    def _try_if_due(self) -> None:
+        if self._trials and self._at.rounds and self._trials.is_due(self._at.count):
+            self._run.offer(self._stage.name, self._latest_policy())
+            self._trials.tried(self._at.count)
 
-    def _advance(self, count: int) -> None:
-        self._count += count
-        if self._stage.charged:
-            self._run.budget.spent_steps += count
+    def _round(self) -> None:
+        stage, at, share = self._stage, self._at, min(self._share_spent(), 1) * (self._at.count > 0)
+        count, warmup = stage.source.updates, 0.0
+        if acting := stage.interaction:
+            # A short run still spends most of its steps learning.
+            warmup = min(acting.random_steps, at.length / 4)
+            steps = acting.collect(self._policy, self._run.rng, at_random=at.count < warmup)
+            stage.source.add(steps)
+            count = steps.terminated.size
+        at.count += count
+        self._run.budget.spent_steps += count * stage.charged
+        if at.count >= warmup:
+            self._update(share)
 
     def _update(self, share: float) -> None:
-        stage, rng = self._stage, self._run.rng
-        batches = stage.source.sample(rng)
-        keys = rng.integers(2**32, size=(stage.source.updates, 2), dtype=np.uint32)
-        self._settle()
-        # JAX returns at once and computes on its own threads.
-        self._state, self._pending = train_round(
-            stage.learner, stage.track_observations, self._state, batches, keys, np.float32(share)
-        )
+        stage = self._stage
+        for batches, keys in calls_of_round(stage.source, self._state, self._run.rng):
+            self._settle()
+            # JAX returns at once and computes on its own threads.
+            self._state, self._pending = train_round(
+                stage.learner,
+                stage.track_observations,
+                self._state,
+                batches,
+                keys,
+                np.float32(share),
+            )
         if stage.interaction and not stage.interaction.overlap:
             self._settle()
-        if self._rounds == 0:
+        if self._at.rounds == 0:
             self._started = time.monotonic()  # compiling is no part of a schedule
-        self._rounds += 1
+        self._at.rounds += 1
+
+    def _check_holdout(self, *, force: bool = False) -> None:
+        holdout, at = self._stage.holdout, self._at
+        if holdout is None or not (force or holdout.is_due(at.count)):
+            return
+        self._run.log(self._stage.name, {"held_out_loss": holdout.check(self._state, at.count)})
+        if holdout.stalled and not at.cooling and COOLING * at.count < at.length:
+            at.length, at.cooling = COOLING * at.count, True
+            self._run.note(
+                f"The error on held-out episodes has stopped falling after {at.count:,} updates, "
+                "so this stage ends early."
+            )
+
+    @property
+    def _best_state(self) -> State:
+        return (self._stage.holdout and self._stage.holdout.kept) or self._state
 
     def _settle(self) -> None:
         """Wait for the round in flight, check it, and act on its policy from now on."""
@@ -139,28 +170,58 @@ class _Loop:
         """Looking does not change which policy acts, so trials and checkpoints leave no trace."""
         if self._pending:
             self._monitor.check(jax.device_get(self._pending))
-        parts = self._state.observations, self._stage.learner.actor(self._state.learner)
-        observations, actor = jax.device_get(parts)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actor)):
+        policy = policy_of(self._stage.learner, self._state)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.actor)):
             self._monitor.check({"the policy": math.nan})
-        return Policy(observations.scaler(), actor)
+        return policy
 
     def _share_spent(self) -> float:
         used, left = time.monotonic() - self._started, self._run.seconds_to_learn
-        return max(self._count / self._length, used / (used + left) if left > 0 else 1)
-
-    def _offer(self) -> None:
-        self._run.offer(self._stage.name, self._latest_policy())
+        return max(self._at.count / self._at.length, used / (used + left) if left > 0 else 1)
 
     def _checkpoint(self) -> None:
-        policy = self._latest_policy()
-        position = {
-            "stage": self._stage.name,
-            "count": self._count,
-            "spent_steps": self._run.budget.spent_steps,
-            "rng": self._run.rng.bit_generator.state,
+        self._latest_policy()  # a state that has diverged must not replace a sound one
+        started = time.monotonic()
+        self._run.journal.save(self._run, self)
+        if self._run.judge is None or self._run.judge.best is None:
+            self._run.keep(policy_of(self._stage.learner, self._best_state))
+        wait = max(SECONDS_BETWEEN_CHECKPOINTS, (time.monotonic() - started) / CHECKPOINT_SHARE)
+        self._next_checkpoint = time.monotonic() + wait
+
+    def snapshot(self) -> dict[str, Any]:
+        stage, acting = self._stage, self._stage.interaction
+        return {
+            "position": vars(self._at),
+            "seconds": time.monotonic() - self._started,
+            "state": arrays_of(self._state),
+            "acting_policy": take_apart(self._policy),
+            "in_flight": self._pending is not None,
+            "source": stage.source.snapshot(),
+            "holdout": stage.holdout and stage.holdout.snapshot(),
+            "trials": self._trials and self._trials.snapshot(),
+            "collector": acting and acting.collector.snapshot(),
+            "memory": acting and acting.memory,
         }
-        self._run.folder.save_checkpoint(self._state, position)
-        if self._run.judge is None:
-            self._run.offer(self._stage.name, policy)
-        self._last_checkpoint = time.monotonic()
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        stage, acting = self._stage, self._stage.interaction
+        self._at, self._started = (
+            _Position(**saved["position"]),
+            time.monotonic() - saved["seconds"],
+        )
+        self._state = jax.device_put(shaped_like(self._state, saved["state"]))
+        self._policy = put_together(*saved["acting_policy"])
+        self._pending = {} if saved["in_flight"] else None
+        self._monitor.count_from(self._at.count)
+        stage.source.restore(saved["source"])
+        if stage.holdout:
+            stage.holdout.restore(saved["holdout"], self._state)
+        if self._trials:
+            self._trials.restore(saved["trials"])
+        if acting:
+            acting.memory = saved["memory"]
+            if not acting.collector.restore(saved["collector"], self._run.draw_seed):
+                stage.source.buffer.cut()
+                self._run.note("This environment cannot be saved, so its episodes start afresh.")
+        if not self._finished():
+            self._try_if_due()  # it may have been interrupted

@@ -37,6 +37,9 @@ class Monitor:
                 "diverging. Lower learning_rate or gamma. The best policy so far stays saved."
             )
 
+    def count_from(self, count: int) -> None:
+        self._last_count = count
+
     def report(self, count: int, share: float | None, *, force: bool = False) -> None:
         seconds = time.monotonic() - self._last_time
         if count == self._last_count or (seconds < SECONDS_BETWEEN_ROWS and not force):

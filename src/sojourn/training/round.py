@@ -1,15 +1,23 @@
 """A round of updates as one compiled call."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
-from sojourn.core.step import Batch, Step
-from sojourn.learners.interface import Learner, Tick
-from sojourn.maths.moments import Moments, Scaler
+from sojourn.core.step import Batch
+from sojourn.data.sources import Source
+from sojourn.learners.interface import Learner
+from sojourn.learners.perception import Tick
+from sojourn.maths.moments import Moments
+from sojourn.networks.policy import Policy
+
+MOST_NUMBERS = 2**22
+"""Of observations in one call. With images, a round takes several calls."""
 
 
 class State(NamedTuple):
@@ -19,9 +27,19 @@ class State(NamedTuple):
     learner: Any
 
 
-def standardise(steps: Step, scaler: Scaler) -> Step:
-    next_obs = None if steps.next_obs is None else scaler(steps.next_obs)
-    return steps._replace(obs=scaler(steps.obs), next_obs=next_obs)
+def policy_of(learner: Learner, state: State) -> Policy:
+    observations, actor = jax.device_get((state.observations, learner.actor(state.learner)))
+    return Policy(observations.scaler(actor.spaces.observations.pixels), actor)
+
+
+def calls_of_round(
+    source: Source, state: State, rng: np.random.Generator
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    """Batches and a random key for each, in equal parts so that one program serves them all."""
+    most = max(MOST_NUMBERS // (source.rows * len(state.observations.mean)), 1)
+    count = next(n for n in range(min(most, source.updates), 0, -1) if source.updates % n == 0)
+    for _ in range(source.updates // count):
+        yield source.sample(rng, count), rng.integers(2**32, size=(count, 2), dtype=np.uint32)
 
 
 @partial(jax.jit, static_argnames=("learner", "track_observations"))
@@ -38,11 +56,11 @@ def train_round(
     Every observation is standardised here and nowhere else, so the learner's steps and the
     target's cannot be scaled differently.
     """
-    scaler = state.observations.scaler()
+    scaler = state.observations.scaler(learner.actor(state.learner).spaces.observations.pixels)
 
     def update(learner_state: Any, inputs: tuple[Batch, Array]) -> tuple[Any, Metrics]:
         batch, key = inputs
-        batch = Batch._make(steps and standardise(steps, scaler) for steps in batch)
+        batch = Batch._make(steps and steps.seen(scaler) for steps in batch)
         tick = Tick(jax.random.wrap_key_data(key, impl="threefry2x32"), progress)
         return learner.update(learner_state, batch, tick)
 

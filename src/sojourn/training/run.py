@@ -1,10 +1,11 @@
 """What the stages of one run share: budget, randomness, folder, display and best policy."""
 
+import json
 import os
-import time
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,16 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sojourn.core.files import to_json
+from sojourn.core.spaces import Columns
 from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import FILE_NAME, save_policy
 from sojourn.simulators.rollouts import OutOfTimeError, mean_return
 from sojourn.training.budget import Budget
 from sojourn.training.display import Display
 from sojourn.training.folder import RunFolder
+from sojourn.training.interrupts import Interrupts
+from sojourn.training.journal import Journal
 from sojourn.training.judge import HEATS, Judge
 from sojourn.training.result import Result
 
@@ -26,17 +32,18 @@ RECORDED_VERSIONS = ("sojourn", "jax", "numpy", "gymnasium", "mujoco")
 
 @dataclass
 class Run:
-    record: dict[str, Any]
     budget: Budget
     folder: RunFolder
+    journal: Journal
+    interrupts: Interrupts
     display: Display
     rng: np.random.Generator
     resources: ExitStack
+    columns: Columns = field(default_factory=Columns)
     judge: Judge | None = None
     notes: list[str] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     """Of the policy that is saved."""
-    has_policy: bool = False
 
     def note(self, text: str) -> None:
         """Tell the user, and keep it in the run's record."""
@@ -54,17 +61,23 @@ class Run:
         }
         self.folder.append_metrics(position | dict(metrics))
 
+    def once(self, work: Callable[[], Any]) -> Any:
+        """For anything in a recipe that is slow or reads the clock: see `journal`."""
+        return self.journal.once(self, work)
+
     @property
     def seconds_to_learn(self) -> float:
         """The time left, less what the last judging and the closing report will need."""
         reserve = (self.judge.heats + 1) * self.judge.heat_seconds if self.judge else 0
         return self.budget.seconds_left - reserve
 
+    def has_time(self, seconds: float) -> bool:
+        return self.once(lambda: self.seconds_to_learn > seconds)
+
     def offer(self, stage: str, policy: Policy) -> None:
         """Save `policy` if the judge prefers it, or if there is nothing to compare it with."""
         if self.judge is None or self.judge.best is None:
-            self.folder.save_policy(policy)
-            self.has_policy = True
+            self.keep(policy)
         if self.judge is None:
             return
         try:
@@ -72,64 +85,94 @@ class Run:
         except OutOfTimeError:
             return
         if kept := self.judge.best is policy:
-            self.folder.save_policy(policy)
             self.scores = scores
+            self.keep(policy)
         self.log(stage, scores | {"kept": kept})
 
     def finish(self) -> Result:
         """Score the saved policy on fresh episodes, and record the outcome."""
         score = None
         if self.judge is not None and self.judge.best is not None:
+            self.keep(self.judge.best)  # a run that was killed may have saved one that it forgot
             with suppress(OutOfTimeError):
                 score = mean_return(self.judge.play(self.judge.best, HEATS, self.budget.deadline))
         result = Result(
             self.folder.path,
-            self.record["method"],
+            self.folder.record["method"],
             self.budget.spent_steps,
             self.budget.elapsed,
             score,
             self.scores.get("distance"),
             tuple(self.notes),
         )
-        self.folder.write_record(self.record | {"status": "finished", "result": asdict(result)})
+        self.folder.update_record({"status": "finished", "result": asdict(result)})
         return result
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "rng": self.rng.bit_generator.state,
+            "spent_steps": self.budget.spent_steps,
+            "notes": list(self.notes),
+            "scores": self.scores,
+            "judge": self.judge and self.judge.snapshot(),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.rng.bit_generator.state, self.budget.spent_steps = saved["rng"], saved["spent_steps"]
+        self.notes, self.scores = list(saved["notes"]), saved["scores"]
+        if self.judge is not None:
+            self.judge.restore(saved["judge"])
+
+    def keep(self, policy: Policy) -> None:
+        save_policy(replace(policy, columns=self.columns), self.folder.path / FILE_NAME)
 
 
 @contextmanager
 def start_run(
-    description: Mapping[str, Any], budget: Budget, out: str | os.PathLike[str] | None, quiet: bool
+    description: Mapping[str, Any],
+    budget: Budget,
+    folder: RunFolder,
+    interrupts: Interrupts,
+    quiet: bool,
 ) -> Iterator[Run]:
-    """Open a run's folder, and record in it any failure.
+    """Start the run in `folder`, or go on from its checkpoint.
 
-    `description` names at least the `job`, the `method` and the `seed`.
+    `description` names at least the `method` and the `seed`. None of it may change on the way.
     """
-    folder = RunFolder(out, f"{description['job']}-{description['method']}")
-    record = {
-        **description,
-        "budget": {"steps": budget.steps, "seconds": budget.seconds},
-        "versions": {package: version(package) for package in RECORDED_VERSIONS},
-        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-    }
-    folder.write_record(record | {"status": "running"})
+    description = {**description, "budget": {"steps": budget.steps, "seconds": budget.seconds}}
+    journal = Journal(folder, budget, dict(_flattened(json.loads(to_json(description)))))
+    versions = {package: version(package) for package in RECORDED_VERSIONS}
+    before = folder.record.get("versions", versions)
+    folder.update_record({**description, "versions": versions, "status": "running", "error": None})
     _cache_compilations()
     with ExitStack() as resources:
         # NumPy only acts here, on tiny matrices; its idle threads would spin against JAX's.
         resources.enter_context(threadpool_limits(1, "blas"))
         resources.enter_context(jax.enable_x64(False))
         display = resources.enter_context(closing(Display(quiet)))
+        for package in (name for name, was in before.items() if versions.get(name, was) != was):
+            display.say(f"This run began under {package} {before[package]}, so results may differ.")
         rng = np.random.default_rng(description["seed"])
-        run = Run(record, budget, folder, display, rng, resources)
+        run = Run(budget, folder, journal, interrupts, display, rng, resources)
         try:
             yield run
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError):
-                folder.write_record(
-                    record | {"status": status, "error": str(error), "notes": run.notes}
-                )
-            if run.has_policy:
+                folder.update_record({"status": status, "error": str(error), "notes": run.notes})
+            if (folder.path / FILE_NAME).exists():
                 display.say(f"The best policy so far is kept in {folder.path}.")
+            if isinstance(error, KeyboardInterrupt | OSError):
+                display.say(f"To go on: sojourn resume {shlex.quote(str(folder.path))}")
             raise
+
+
+def _flattened(nest: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in nest.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif prefix + key not in ("data", "init", "env.name"):  # these may move, or be given again
+            yield prefix + key, value
 
 
 def _cache_compilations() -> None:

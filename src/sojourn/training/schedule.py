@@ -4,6 +4,7 @@ Both are counted in steps, not seconds, so that a seed and a step budget settle 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from sojourn.training.judge import Judge
 
@@ -36,6 +37,12 @@ class TrialSchedule:
         self.last_trial, best = steps, self.judge.best_loss
         if best + PROGRESS * abs(best) < self._loss_at_progress:
             self.last_progress, self._loss_at_progress = steps, best
+
+    def snapshot(self) -> list[Any]:
+        return [self.last_trial, self.last_progress, self._loss_at_progress]
+
+    def restore(self, saved: list[Any]) -> None:
+        self.last_trial, self.last_progress, self._loss_at_progress = saved
 
     @property
     def stalled(self) -> bool:

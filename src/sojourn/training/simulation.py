@@ -5,11 +5,12 @@ from contextlib import closing
 from sojourn.core.machine import cores
 from sojourn.core.step import Step
 from sojourn.learners.interface import Interactive
+from sojourn.networks.policy import Policy
 from sojourn.simulators.rollouts import Collector
 from sojourn.simulators.task import Task
 from sojourn.simulators.workers import WorkerSimulator
+from sojourn.training.acting import Interaction
 from sojourn.training.judge import Judge, Loss
-from sojourn.training.loop import Interaction
 from sojourn.training.run import Run
 
 SURVEY_ENVS, SURVEY_HORIZON = 4, 200
@@ -24,7 +25,7 @@ def survey(run: Run, task: Task) -> Step:
     actions = task.spaces.actions
     with closing(task.open(SURVEY_ENVS)) as simulator:
         collector = Collector(simulator, actions, run.draw_seed())
-        steps = collector.collect(lambda obs: actions.random(run.rng, len(obs)), SURVEY_HORIZON)
+        steps = collector.collect(lambda obs, _: actions.random(run.rng, len(obs)), SURVEY_HORIZON)
     return steps.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
 
 
@@ -42,11 +43,18 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
     return Interaction(collector, learner.horizon, random_steps, learner.overlaps)
 
 
-def appoint_judge(run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0) -> Judge:
-    """From now on the run keeps the policy whose episodes have the least `loss`."""
+def appoint_judge(
+    run: Run, task: Task, loss: Loss, name: str, margin: float = 0.0, start: Policy | None = None
+) -> Judge:
+    """From now on the run keeps the policy whose episodes have the least `loss`.
+
+    A policy to `start` from is the first to beat, so the run never ends with a worse one.
+    """
     episodes = min(max(HEAT_STEPS // task.step_cap, 4), 16)
     simulator = run.resources.enter_context(closing(task.open(episodes, cores())))
     run.judge = Judge(
         simulator, loss, name, run.draw_seed(), margin, TRIAL_SHARE * run.budget.seconds
     )
+    if start is not None:
+        run.once(lambda: run.offer("start", start))
     return run.judge

@@ -11,9 +11,11 @@ from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
+from sojourn.data.buffer import Buffer
 from sojourn.data.sources import Compared
 from sojourn.estimators.discriminator import Discriminator, DiscriminatorState
-from sojourn.learners.interface import Interactive, Learner, Tick
+from sojourn.learners.interface import Interactive, Learner
+from sojourn.learners.perception import Tick
 from sojourn.learners.ppo import PPO
 from sojourn.learners.sac import SAC
 from sojourn.networks.actor import Actor
@@ -50,30 +52,26 @@ class Adversarial:
     def check(self, problem: Problem) -> None:
         if problem.task is None:
             raise InputError("This method needs a simulator. Pass --env, or use match or bc.")
-        self.learner.check(problem.demos.spaces)
+        self.learner.check(problem.blueprint)
 
     def fit(self, run: Run, problem: Problem) -> None:
-        assert problem.task is not None
-        arena = prepare(run, problem.demos, problem.task)
-        state = self.init(arena, self.learner.init(problem.demos.spaces, run.rng), run.rng)
-        self.compete(run, arena, self, state)
+        arena = prepare(run, problem, problem.demos)
+        self.compete(run, arena, self, self.init(arena, run.rng))
 
-    def compete(
-        self, run: Run, arena: Arena, outer: Learner, state: Any, *, warm: bool = False
-    ) -> None:
+    def compete(self, run: Run, arena: Arena, outer: Learner, state: Any) -> None:
         """Run the matching stage. `outer` is this, or a learner wrapped around it."""
-        acting = interact(run, arena.task, self.learner, warm=warm)
-        source = Compared(
-            self.learner.source(acting.collector.simulator.size),
-            arena.target,
-            (self.fits_per_update, self.discriminator.batch_size),
-            self.end_weight,
-        )
+        learner, blueprint, size = self.learner, arena.blueprint, self.discriminator.batch_size
+        acting = interact(run, arena.task, learner, warm=blueprint.start is not None)
+        own, shown = learner.source(blueprint), None
+        if learner.clones and blueprint.remembers:
+            shown = learner.replay(Buffer.holding(arena.target), blueprint, own.updates, size)
+        source = Compared(own, arena.target, (self.fits_per_update, size), self.end_weight, shown)
         run_stage(run, Stage("match", outer, source, acting), State(arena.observations, state))
 
-    def init(self, arena: Arena, learner: Any, rng: np.random.Generator) -> AdversarialState:
+    def init(self, arena: Arena, rng: np.random.Generator) -> AdversarialState:
         return AdversarialState(
-            learner, self.discriminator.init(arena.task.spaces, arena.typical, rng)
+            self.learner.init(arena.blueprint, rng),
+            self.discriminator.init(arena.task.spaces, arena.typical, rng),
         )
 
     def actor(self, state: AdversarialState) -> Actor:

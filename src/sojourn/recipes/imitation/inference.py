@@ -11,10 +11,10 @@ from sojourn.core.machine import cores
 from sojourn.core.step import Batch, Step
 from sojourn.estimators.action_solver import ActionSolver
 from sojourn.estimators.inverse_model import InverseModel, InverseState
-from sojourn.learners.interface import Tick
+from sojourn.learners.perception import Tick
 from sojourn.networks.actor import Actor
 from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
-from sojourn.simulators.task import Task
+from sojourn.recipes.imitation.problem import Arena
 from sojourn.simulators.twin import find_twin
 from sojourn.training.run import Run
 
@@ -25,8 +25,17 @@ PROGRESS = 0.2
 """The relative fall in the typical miss that earns another pass."""
 
 
-def solve_actions(run: Run, task: Task, target: Step, passes: int) -> Step | None:
-    """Steps of `target` with actions found in the task's physics, if it and the budget allow."""
+def solve_actions(run: Run, arena: Arena, passes: int) -> Step | None:
+    """Steps of the target with actions found in the task's physics, if it and the budget allow."""
+    if (solved := run.once(lambda: _solve(run, arena, passes))) is None:
+        return None
+    steps = arena.target.map(lambda field: field[solved["rows"]])
+    steps.truncated[-1] = not steps.terminated[-1]
+    return steps._replace(action=solved["actions"])
+
+
+def _solve(run: Run, arena: Arena, passes: int) -> dict[str, np.ndarray] | None:
+    task, target = arena.task, arena.target
     steps_allowed, rows = BUDGET_SHARE * run.budget.steps_left, len(target.obs)
     cost_of_pass = task.spaces.actions.size + 3
     count = int(min(rows, MOST_ROWS, steps_allowed / (3 * cost_of_pass)))
@@ -36,7 +45,8 @@ def solve_actions(run: Run, task: Task, target: Step, passes: int) -> Step | Non
     run.note(
         "The observations reveal the MuJoCo state, so the actions are solved for in the physics."
     )
-    chosen = np.sort(run.rng.choice(rows, count, replace=False))
+    # A policy with memory learns from consecutive steps, and any other from the widest choice.
+    chosen = np.sort(run.rng.choice(count if arena.blueprint.remembers else rows, count, False))
     steps = target.map(lambda field: field[chosen])
     deadline = time.monotonic() + BUDGET_SHARE * run.budget.seconds_left
     solver, earlier = ActionSolver(twin, steps), np.inf
@@ -51,7 +61,7 @@ def solve_actions(run: Run, task: Task, target: Step, passes: int) -> Step | Non
         earlier = miss
     run.budget.spent_steps += solver.simulated
     run.log("solve", {"miss": miss, "passes": solver.passes})
-    return steps._replace(action=solver.action)
+    return {"rows": chosen, "actions": solver.action}
 
 
 class InferringState(NamedTuple):
@@ -72,8 +82,11 @@ class Inferring:
     def update(
         self, state: InferringState, batch: Batch, tick: Tick
     ) -> tuple[InferringState, Metrics]:
-        assert batch.target is not None
-        inverse, inferred = self.inverse.fit(state.inverse, batch.steps.map(lambda field: field[0]))
-        labelled = batch._replace(target=self.inverse.label(inverse, batch.target))
+        assert batch.demonstrated is not None
+        # With memory, a sample's first steps are only there to lead in to the others.
+        own = batch.steps.map(lambda field: field[0]) if batch.shown is None else batch.ours
+        assert own is not None
+        inverse, inferred = self.inverse.fit(state.inverse, own)
+        labelled = batch._replace(shown=self.inverse.label(inverse, batch.demonstrated))
         adversarial, matched = self.inner.update(state.adversarial, labelled, tick)
         return InferringState(adversarial, inverse), matched | inferred

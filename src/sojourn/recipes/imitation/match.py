@@ -1,15 +1,14 @@
 """`match`, the default imitation method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sojourn.core.settings import setting
 from sojourn.core.step import Step
 from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.inverse_model import InverseModel
 from sojourn.learners.anchored import Anchored
-from sojourn.networks.actor import Actor
 from sojourn.recipes.imitation.adversarial import Adversarial
-from sojourn.recipes.imitation.cloning import BehaviourCloning, clone
+from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.inference import Inferring, InferringState, solve_actions
 from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.run import Run
@@ -40,42 +39,54 @@ class Match:
         return "a" in self.discriminator.view
 
     def check(self, problem: Problem) -> None:
-        if problem.task is not None:
-            self.learner.check(problem.demos.spaces)
+        if not _only_clones(problem):
+            self.learner.check(problem.blueprint)
 
     def fit(self, run: Run, problem: Problem) -> None:
-        if problem.task is None:
+        if _only_clones(problem):
             self.cloning.fit(run, problem)
-            return
-        arena = prepare(run, problem.demos, problem.task)
-        if arena.target.action is not None:
-            start = self._clone(run, arena, problem.demos.steps, CLONE_ATTEMPTS)
+        elif problem.demos.steps.action is not None:
+            known, held_out = self.cloning.split(run, problem.demos)
+            arena = prepare(run, problem, known)
+            arena = self._clone(run, arena, known.steps, held_out, CLONE_ATTEMPTS)
             arena.judge.favour_best(CLONE_ADVANTAGE)
-            self._match_from(run, arena, start)
-        elif solved := solve_actions(run, arena.task, arena.target, self.solver_passes):
-            self._match_from(run, arena._replace(target=solved), self._clone(run, arena, solved, 1))
+            self._practise(run, arena)
         else:
-            self._infer_and_match(run, arena)
+            arena = prepare(run, problem, problem.demos)
+            if solved := solve_actions(run, arena, self.solver_passes):
+                self._practise(
+                    run, self._clone(run, arena._replace(target=solved), solved, None, 1)
+                )
+            else:
+                self._infer_and_practise(run, arena)
 
-    def _clone(self, run: Run, arena: Arena, labelled: Step, attempts: int) -> Actor:
+    @property
+    def _game(self) -> Adversarial:
+        return Adversarial(self.learner, self.discriminator)
+
+    def _clone(
+        self, run: Run, arena: Arena, labelled: Step, held_out: Step | None, attempts: int
+    ) -> Arena:
         """Clones of the same data differ off it, so one that sometimes fails is made again."""
-        judge, spaces = arena.judge, arena.task.spaces
+        judge, blueprint = arena.judge, arena.blueprint
         for _ in range(attempts):
-            actor = clone(run, self.cloning, spaces, labelled, arena.observations, charged=False)
-            if not judge.best_is_erratic or run.seconds_to_learn < SECONDS_TO_CLONE:
+            policy = self.cloning.clone(
+                run, blueprint, arena.observations, labelled, held_out, charged=False
+            )
+            if not (judge.best_is_erratic and run.has_time(SECONDS_TO_CLONE)):
                 break
-        return judge.best.actor if judge.best else actor
+        return arena._replace(blueprint=replace(blueprint, start=judge.best or policy))
 
-    def _match_from(self, run: Run, arena: Arena, start: Actor) -> None:
-        if run.seconds_to_learn > SECONDS_TO_PRACTISE:
-            game = Adversarial(self.learner, self.discriminator)
-            state = game.init(arena, self.learner.init(arena.task.spaces, run.rng, start), run.rng)
-            game.compete(run, arena, game, state, warm=True)
+    def _practise(self, run: Run, arena: Arena) -> None:
+        if run.has_time(SECONDS_TO_PRACTISE):
+            self._game.compete(run, arena, self._game, self._game.init(arena, run.rng))
 
-    def _infer_and_match(self, run: Run, arena: Arena) -> None:
-        spaces, game = arena.task.spaces, Adversarial(self.learner, self.discriminator)
-        state = InferringState(
-            game.init(arena, self.learner.init(spaces, run.rng), run.rng),
-            self.inverse.init(spaces, arena.typical, run.rng),
-        )
-        game.compete(run, arena, Inferring(game, self.inverse), state)
+    def _infer_and_practise(self, run: Run, arena: Arena) -> None:
+        game = self._game.init(arena, run.rng)
+        state = InferringState(game, self.inverse.init(arena.task.spaces, arena.typical, run.rng))
+        self._game.compete(run, arena, Inferring(self._game, self.inverse), state)
+
+
+def _only_clones(problem: Problem) -> bool:
+    has_actions = problem.demos.steps.action is not None
+    return problem.task is None or (has_actions and problem.blueprint.only_clones)

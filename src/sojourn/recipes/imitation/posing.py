@@ -1,80 +1,115 @@
 """From the user's arguments to an imitation problem. Every refusal comes before a run starts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sojourn.core.errors import InputError
+from sojourn.core.settings import values
 from sojourn.data.demonstrations import Demonstrations, settle_spaces
 from sojourn.data.reader import read_recording
-from sojourn.data.recording import Recording
-from sojourn.recipes.catalogue import configure, names
-from sojourn.recipes.imitation.problem import Imitator, Problem
+from sojourn.data.recording import Recording, arranged
+from sojourn.networks.policy_file import read_policy
+from sojourn.recipes.catalogue import configure, imitators_for
+from sojourn.recipes.design import design, outline
+from sojourn.recipes.imitation.problem import Problem
+from sojourn.recipes.launching import Plan
+from sojourn.recipes.options import PathLike
 from sojourn.simulators.task import Task
 
 
-def pose(
+def plan(
     data: Any,
-    task: Task | None,
-    name: str,
-    imitator: Imitator,
-    *,
+    reading: Mapping[str, Any],
     states_only: bool,
-    ends: str | None,
     action_bounds: Any,
     discrete: bool | int,
-) -> tuple[Problem, list[str]]:
-    """The problem, and what the user should be told about how it was read."""
+    env: Any,
+    env_kwargs: Any,
+    max_episode_steps: int | None,
+    simulator: str,
+    method: Any,
+    settings: Any,
+    init: PathLike | None,
+    **shape: Any,
+) -> Plan:
+    name, imitator = configure("imitate", method or "match", settings)
+    task = Task.optional(env, env_kwargs, max_episode_steps, simulator)
+    start = None if init is None else read_policy(init)
     recording = read_recording(
-        data,
-        time_limit=task.time_limit if task else None,
-        ends=ends,
-        ends_matter=task is not None,
-        states_only=states_only,
+        data, task.horizon if task else None, states_only=states_only, **reading
     )
-    if recording.actions is None:
-        _check_actions_are_optional(recording, task, name, imitator, states_only)
-    spaces = settle_spaces(recording, task.spaces if task else None, action_bounds, discrete)
-    demos = Demonstrations.fit(recording, spaces)
-    notes = [_summary(recording), *demos.notes]
+    if recording.actions is None and (imitator.needs_actions or task is None):
+        raise _lack_of_actions(
+            recording, name if imitator.needs_actions else "Cloning", states_only
+        )
+    if start is not None:
+        recording = arranged(recording, start.columns)
+    spaces = settle_spaces(
+        recording,
+        task.spaces if task else None,
+        action_bounds,
+        discrete,
+        start.spaces if start else None,
+    )
+    blueprint = design(spaces, task, start, shape)
+    if recording.thinned and (blueprint.remembers or blueprint.chunk > 1):
+        raise InputError(
+            f"--history, --recurrent and --chunk need consecutive steps, but most rows of "
+            f"{recording.name} are not. Leave them out, or give whole episodes."
+        )
+    demos = Demonstrations.fit(recording, blueprint.spaces)
+    notes = [_summary(recording), *recording.about.notes, *recording.about.problems, *demos.notes]
     if task is None:
         notes.append(f"Inferred from the data: {spaces}. See --action-bounds and --discrete.")
     else:
-        if not recording.has_next.any():
-            raise InputError(
-                f"{recording.name} holds no transition to match: each episode is a single "
-                "observation. Add `next_observations`, or leave out --env to clone."
-            )
+        _check_can_be_matched(recording)
         if spaces != task.spaces:
             notes.append(f"Actions are kept {spaces.actions}.")
-        task.narrow(spaces.actions, _horizon(recording))
-    problem = Problem(recording.name, demos, task)
+        task.narrow(blueprint.spaces, _horizon(recording))
+    problem = Problem(demos, task, blueprint)
     imitator.check(problem)
-    return problem, notes
+    description = {
+        "method": name,
+        "data": recording.name,
+        "data_checksum": demos.checksum,
+        "states_only": recording.actions is None,
+        "env": task and task.description,
+        "policy": outline(blueprint),
+        "settings": values(imitator),
+    }
+    notes += [] if method else [_reason_for_default(problem)]
+    columns = (
+        recording.about.columns if any(recording.about.columns) or not start else start.columns
+    )
+    return Plan(description, notes, columns, lambda run: imitator.fit(run, problem))
 
 
-def reason_for_default(problem: Problem) -> str:
+def _reason_for_default(problem: Problem) -> str:
     if problem.task is None:
         return "Method: match, which clones the actions, since there is no --env to practise in."
+    if problem.blueprint.only_clones:
+        return "Method: match, which only clones the actions, since this policy cannot practise."
     if problem.demos.steps.action is None:
         return "Method: match, which infers the missing actions and matches state transitions."
     return "Method: match, which clones the actions and then tries to get closer by practice."
 
 
-def _check_actions_are_optional(
-    recording: Recording, task: Task | None, name: str, imitator: Imitator, states_only: bool
-) -> None:
-    why = (
-        "--states-only leaves the actions out"
-        if states_only
-        else f"{recording.name} has no actions"
+def _lack_of_actions(recording: Recording, needer: str, states_only: bool) -> InputError:
+    why = f"{recording.name} has no actions. If it does, name them with --action"
+    return InputError(
+        f"{needer} needs actions, but {'--states-only leaves them out' if states_only else why}. "
+        f"From states alone, pass --env and use one of: "
+        f"{', '.join(imitators_for(actions=False, env=True))}."
     )
-    if imitator.needs_actions or task is None:
-        others = [
-            other for other in names("imitate") if not configure("imitate", other)[1].needs_actions
-        ]
-        needs = f"{name} needs actions" if imitator.needs_actions else "Cloning needs actions"
+
+
+def _check_can_be_matched(recording: Recording) -> None:
+    if recording.about.doubt:
+        raise InputError(f"In {recording.name}: {recording.about.doubt}")
+    if len(recording) == len(recording.lengths) and not recording.has_final.any():
         raise InputError(
-            f"{needs}, but {why}. "
-            f"From states alone, pass --env and use one of: {', '.join(others)}."
+            f"{recording.name} holds no transition to match: each episode is a single "
+            "observation. Add `next_observations`, or leave out --env to clone."
         )
 
 
@@ -82,7 +117,7 @@ def _horizon(recording: Recording) -> int | None:
     """How long episodes need to be to compare with the demonstrations."""
     if recording.thinned:
         return None
-    longest = int(recording.lengths.max())
+    longest = int(max(recording.lengths.max(), recording.totals(recording.lengths).max()))
     # Where the task ends the demonstrations, a slower learner needs room to finish too.
     return 3 * longest if recording.terminated.any() else longest
 
@@ -90,5 +125,5 @@ def _horizon(recording: Recording) -> int | None:
 def _summary(recording: Recording) -> str:
     holds = "states only" if recording.actions is None else "with actions"
     paid = "" if recording.mean_return is None else f", mean return {recording.mean_return:.5g}"
-    episodes = "scattered" if recording.thinned else f"{len(recording.lengths):,} episodes,"
+    episodes = "scattered" if recording.thinned else f"{recording.episodes:,} episodes,"
     return f"Read {episodes} {len(recording):,} steps, {holds}{paid}."

@@ -1,7 +1,7 @@
 """An imitation problem, and what every method does first with one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +10,10 @@ from sojourn.core.step import Step, join
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.estimators.distance import VisitationDistance
 from sojourn.maths.moments import Moments
+from sojourn.networks.blueprint import Blueprint
 from sojourn.simulators.rollouts import Episode
 from sojourn.simulators.task import Task
 from sojourn.training.judge import Judge
-from sojourn.training.round import standardise
 from sojourn.training.run import Run
 from sojourn.training.simulation import appoint_judge, survey
 
@@ -26,9 +26,9 @@ MARGIN = 0.02
 
 @dataclass(frozen=True)
 class Problem:
-    name: str
     demos: Demonstrations
     task: Task | None
+    blueprint: Blueprint
 
 
 class Imitator(Protocol):
@@ -50,23 +50,30 @@ class Arena(NamedTuple):
     judge: Judge
     target: Step
     observations: Moments
+    blueprint: Blueprint
     typical: Step
     """Standardised steps of the demonstrator and of random play, for sizing networks' inputs."""
 
 
-def prepare(run: Run, demos: Demonstrations, task: Task) -> Arena:
-    """Fix the observations' scale, and judge policies by their distance to the demonstrations."""
-    target, random_play = demos.transitions(), survey(run, task)
-    observations = Moments.of(demos.steps.obs)
+def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
+    """Fix the observations' scale, and judge policies by their distance to the demonstrations.
+
+    The scale comes from `known`, which is the demonstrations less any that are held out.
+    """
+    task, layout = problem.task, problem.demos.spaces.observations
+    assert task is not None
+    target, random_play = problem.demos.transitions(), survey(run, task)
+    seen = Moments.of(known.steps.obs)
     floor = SMALLEST_SCALE**2 * Moments.of(random_play.obs).variance
-    observations = observations._replace(variance=np.maximum(observations.variance, floor))
-    scaler = observations.scaler()
-    distance = VisitationDistance(target, scaler, task.step_cap)
+    seen = seen._replace(variance=np.maximum(seen.variance, floor))
+    scaler = seen.scaler(layout.pixels)
+    distance = VisitationDistance(target, lambda obs: layout.coarse(scaler(obs)), task.step_cap)
 
     def loss(episodes: Sequence[Episode]) -> float:
         return distance([episode.steps for episode in episodes])
 
-    judge = appoint_judge(run, task, loss, "distance", MARGIN)
-    some = target.map(lambda field: field[:: len(field) // 4096 + 1])
-    typical = join([some, random_play])
-    return Arena(task, judge, target, observations, standardise(typical, scaler))
+    judge = appoint_judge(run, task, loss, "distance", MARGIN, problem.blueprint.start)
+    observations = problem.blueprint.scale(seen)
+    typical = join([known.typical(), random_play]).seen(observations.scaler(layout.pixels))
+    blueprint = replace(problem.blueprint, typical=typical)
+    return Arena(task, judge, target, observations, blueprint, typical)

@@ -7,31 +7,25 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.errors import InputError
-from sojourn.core.spaces import (
-    Actions,
-    ContinuousActions,
-    DiscreteActions,
-    Field,
-    Observations,
-    Spaces,
-)
+from sojourn.core.observations import Field, Observations
+from sojourn.core.spaces import Actions, ContinuousActions, DiscreteActions, Spaces
 
 UNBOUNDED = 1e30
 """Some environments write the largest float where they mean no bound."""
 
 
 def convert(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
-    return Spaces(Observations(tuple(_fields(observations, ()))), _actions(actions))
+    return Spaces(Observations(tuple(fields_of(observations))), actions_of(actions))
 
 
-def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Field]:
+def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> Iterator[Field]:
     match space:
         case spaces.Dict():
             for key in sorted(space.spaces):
-                yield from _fields(space[key], (*path, key))
+                yield from fields_of(space[key], (*path, key))
         case spaces.Tuple():
             for index, part in enumerate(space.spaces):
-                yield from _fields(part, (*path, index))
+                yield from fields_of(part, (*path, index))
         case spaces.Discrete():
             yield Field(path, (), str(space.dtype), int(space.n), int(space.start))
         case spaces.MultiDiscrete():
@@ -47,7 +41,7 @@ def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[F
             )
 
 
-def _actions(space: spaces.Space[Any]) -> Actions:
+def actions_of(space: spaces.Space[Any]) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(int(space.n), int(space.start))
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):

@@ -1,0 +1,98 @@
+"""Parquet and Arrow files, and Arrow's columns as arrays."""
+
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.errors import InputError
+from sojourn.core.files import first_bytes
+from sojourn.data.reading import Reading
+
+
+def column_names(path: Path) -> list[str]:
+    return _parquet(path).schema_arrow.names if _is_parquet(path) else _stream(path).schema.names
+
+
+def read_columns(path: Path, names: Sequence[str], reading: Reading) -> pa.Table:
+    if not _is_parquet(path):
+        reading.claim(path.stat().st_size)
+        return _stream(path).read_all().select(names)
+    file = _parquet(path)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    for chunk in (group.column(index) for group in groups for index in range(group.num_columns)):
+        if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names):
+            reading.claim(max(chunk.total_uncompressed_size, 4 * chunk.num_values))
+    return file.read(names)
+
+
+def _is_parquet(path: Path) -> bool:
+    return first_bytes(path).startswith(b"PAR1")
+
+
+def _parquet(path: Path) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(path)
+
+
+def _stream(path: Path) -> Any:
+    open_as = pa.ipc.open_file if first_bytes(path).startswith(b"ARROW1") else pa.ipc.open_stream
+    return open_as(pa.memory_map(str(path)))
+
+
+def shards(folder: Path) -> list[Path]:
+    """The files of a data set that Hugging Face's `save_to_disk` wrote."""
+    listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
+    return [folder / Path(entry["filename"]).name for entry in listed]
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def to_array(column: Any, name: str) -> np.ndarray:
+    """Nested lists become further axes, and a missing value becomes NaN."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = column.storage
+    if not is_list(column.type):
+        if pa.types.is_temporal(column.type):
+            column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+        plain = pa.types.is_primitive(column.type) and not column.null_count
+        return (column if plain else column.cast(pa.float64(), safe=False)).to_numpy(False)
+    sizes = pc.list_value_length(column).fill_null(0).to_numpy()
+    present = sizes > 0
+    width = sizes[present.argmax()] if len(sizes) else 0
+    if (odd := present & (sizes != width)).any():
+        raise InputError(
+            f"`{name}` is ragged: row {odd.argmax()} has {sizes[odd.argmax()]} values and row "
+            f"{present.argmax()} has {width}. Give every row as many."
+        )
+    values = to_array(column.flatten(), name)
+    values = values.reshape(present.sum(), width, *values.shape[1:])
+    if present.all():
+        return values
+    padded = np.full((len(column), *values.shape[1:]), np.nan)
+    padded[present] = values
+    return padded
+
+
+def decode_images(encoded: Iterable[Any], count: int, reading: Reading) -> np.ndarray:
+    """JPEG or PNG frames of one size."""
+    from PIL import Image
+
+    frames = np.empty(0, np.uint8)
+    for index, content in enumerate(encoded):
+        frame = np.asarray(Image.open(io.BytesIO(content), formats=("JPEG", "PNG")))
+        if index == 0:
+            reading.claim(count * math.prod(frame.shape))
+            frames = np.empty((count, *frame.shape), frame.dtype)
+        frames[index] = frame
+    return frames

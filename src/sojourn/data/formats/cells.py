@@ -1,0 +1,92 @@
+"""Cells of text as numbers, however a person or a spreadsheet wrote them."""
+
+import re
+from collections.abc import Callable, Iterable
+from unicodedata import normalize
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.errors import InputError
+
+BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+TRUE = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar", "ja")
+FALSE = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar", "nein")
+
+_EXPONENT = r"(e[-+]?\d+)?"
+_NUMBER = {
+    mark: rf"[-+]?(\d+{dot}?\d*|{dot}\d+|[1-9]\d{{0,2}}({group}\d{{3}})+({dot}\d*)?){_EXPONENT}"
+    for mark, dot, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
+}
+"""A number with each decimal mark, and perhaps with its thousands set apart."""
+_READS_AS = {mark: re.compile(pattern, re.IGNORECASE) for mark, pattern in _NUMBER.items()}
+_TIDYING = (
+    (r"[\x{2212}\x{2013}]", "-"),
+    (r"\x{2019}", "'"),
+    (r"""^[\s"'=\x{200b}\x{feff}]+|[\s"\x{200b}]+$""", ""),
+)
+_LIST = r"^(array\(|tensor\()?[\[(]"
+
+
+def is_numeric(cell: str) -> bool:
+    """Whether a cell holds a number or a list of them."""
+    cell = normalize("NFKC", cell).strip(" \t\xa0\"'=[]()%").replace("\u2212", "-")
+    return bool(re.fullmatch(r"[-+.,]*\d[-+.,;\d\seE\[\]']*", cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that these cells use, or None if they could be read either way."""
+    votes, in_doubt = dict.fromkeys(_READS_AS, 0), False
+    for cell in (normalize("NFKC", cell).strip(" ()%-\u2212") for cell in cells):
+        if "," in cell or "." in cell:
+            marks = [mark for mark, pattern in _READS_AS.items() if pattern.fullmatch(cell)]
+            in_doubt |= len(marks) == 2 and "," in cell
+            for mark in marks:
+                votes[mark] += len(marks) == 1
+    return None if in_doubt and not any(votes.values()) else max(votes, key=votes.__getitem__)
+
+
+def to_numbers(
+    text: pa.ChunkedArray, name: str, mark: str | None, where: Callable[[int], str]
+) -> pa.Array:
+    """Numbers, or lists of them, with null for a blank. Anything else is an error."""
+    cells = pc.utf8_lower(pc.utf8_normalize(text.combine_chunks(), "NFKC"))
+    for pattern, replacement in _TIDYING:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    cells = pc.if_else(pc.is_in(cells, pa.array(BLANKS)), None, cells)
+    # Accountants write a negative number as (1.5) or 1.5-.
+    negative = rf"^\(({_NUMBER[mark or '.']})\)$|^[^-].*-$"
+    signed = pc.if_else(
+        pc.match_substring_regex(cells, negative),
+        pc.binary_join_element_wise("-", pc.utf8_trim(cells, "()-"), ""),
+        cells,
+    )
+    if not pc.any(pc.match_substring_regex(signed, _LIST)).as_py():
+        return _scalars(signed, name, mark, where)
+    bare = pc.replace_substring_regex(cells, r"array|tensor|np\.\w+|,\s*dtype=[\w.]+|[\[\]()]", " ")
+    lists = pc.split_pattern_regex(pc.utf8_trim(bare, " ,\n"), r"[,;\s]+")
+    rows = pc.list_parent_indices(lists)
+    items = _scalars(lists.flatten(), name, ".", lambda item: where(rows[item].as_py()))
+    return pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
+
+
+def _scalars(cells: pa.Array, name: str, mark: str | None, where: Callable[[int], str]) -> pa.Array:
+    for words, value in ((TRUE, "1"), (FALSE, "0")):
+        cells = pc.if_else(pc.is_in(cells, pa.array(words)), value, cells)
+    percent = pc.ends_with(cells, "%")
+    cells = pc.utf8_rtrim(cells, " %")
+    if mark is None and (row := pc.index(pc.match_substring(cells, ","), True).as_py()) >= 0:
+        raise InputError(
+            f"cannot tell whether the comma in {cells[row].as_py()!r} ({where(row)}, column "
+            f"{name}) marks decimals or thousands. Say which with --decimal , or --decimal ."
+        )
+    mark = mark or "."
+    readable = pc.match_substring_regex(cells, f"^({_NUMBER[mark]}|[-+]?(inf|infinity|nan))$")
+    if (row := pc.index(readable, False).as_py()) >= 0:
+        raise InputError(
+            f"{where(row)}, column {name}, holds {cells[row].as_py()!r}, which is not a number "
+            f"with {mark!r} for its decimal mark. Repair it, or leave that column out."
+        )
+    plain = pc.replace_substring_regex(cells, "[., ']".replace(mark, ""), "")
+    numbers = pc.replace_substring(plain, mark, ".").cast(pa.float64())
+    return pc.if_else(percent, pc.divide(numbers, 100.0), numbers)

@@ -1,0 +1,76 @@
+"""d3rlpy's three HDF5 layouts."""
+
+import re
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.data.formats.arrays import array_roles, as_log
+from sojourn.data.formats.stores import Hdf5Store
+from sojourn.data.log import Log, agreed_lengths, as_flag, boundaries_after, mark_ends
+from sojourn.data.recording import About, End
+
+
+def is_d3rlpy(store: Hdf5Store) -> bool:
+    return "discrete_action" in store.keys or {"columns", "num_episodes"} <= set(store.keys)
+
+
+def read_d3rlpy(store: Hdf5Store) -> Log:
+    version = None
+    if "version" in store.keys and store.layout("version")[0] == ():
+        version = store.file["version"].asstr()[()]
+    if version not in (None, "1.0", "2.1"):
+        raise InputError(
+            f"it has d3rlpy's format version {version}, and Sojourn reads 1.0, 2.1 and files "
+            "with no version. Upgrade Sojourn, or save it with d3rlpy 2.x."
+        )
+    about = About(f"d3rlpy {version or 'without a version'}")
+    if version == "2.1":
+        return _read_episodes(store, about)
+    roles = array_roles(store.keys, store.reading)
+    marks = [key for key in ("terminals", "episode_terminals") if key in store.keys]
+    arrays = store.read(list(dict.fromkeys(roles.used + marks)))
+    terminals, ended = (as_flag(key, arrays[key]) for key in (marks[0], marks[-1]))
+    flags = {"terminals": terminals, "timeouts": ended & ~terminals}
+    log = as_log(about, roles, arrays, mark_ends(flags, ended))
+    return log if version else _realigned(log)
+
+
+def _realigned(log: Log) -> Log:
+    """Row t holds the reward for the action on row t - 1, and each episode's last row no step."""
+    log.about.notes.append(
+        "In this layout rewards are stored a row late and each episode's last row is its final "
+        "observation, so rewards are moved up by one row."
+    )
+    log.ends[-1] = log.ends[-1] or End.UNFINISHED
+    last = log.ends != 0
+    first = np.roll(last, 1)
+    if (lone := first & last).any():
+        log.about.problems.append(f"{lone.sum()} episodes have no step, and are left out.")
+        log.obs = {name: array[~lone] for name, array in log.obs.items()}
+    log.actions = None if log.actions is None else log.actions[~last]
+    log.rewards = None if log.rewards is None else log.rewards[~first]
+    log.ends = log.ends[~first]
+    return log
+
+
+def _read_episodes(store: Hdf5Store, about: About) -> Log:
+    count = int(store.read_one("num_episodes")[0])
+    if not 0 < count <= len(store.keys):
+        raise InputError(f"it declares {count:,} episodes, but has {len(store.keys)} arrays.")
+    # The first episode's `observations_0_1` is the field `observations/1`.
+    members = {
+        found[1] + (found[2] or "").replace("_", "/"): f"{found[1]}_{{}}{found[2] or ''}"
+        for key in store.keys
+        if (found := re.fullmatch(r"([a-z]+)_0(_\d+)?", key))
+    }
+    roles = array_roles(list(members), store.reading)
+    arrays, lengths = {}, {}
+    for name in roles.used:
+        arrays[name], lengths[name] = store.gather([members[name].format(i) for i in range(count)])
+    lengths.pop("terminated")
+    boundaries = boundaries_after(agreed_lengths(lengths))
+    terminals = boundaries.copy()
+    terminals[boundaries] = as_flag("terminated", arrays["terminated"])
+    flags = {"terminals": terminals, "timeouts": boundaries & ~terminals}
+    return as_log(about, roles, arrays, mark_ends(flags, boundaries))

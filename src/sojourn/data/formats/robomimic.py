@@ -1,0 +1,33 @@
+"""robomimic's HDF5, and robosuite's and Isaac Lab's forms of it."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+
+from sojourn.data.formats.arrays import array_roles, as_log
+from sojourn.data.formats.stores import Hdf5Store
+from sojourn.data.log import Log, agreed_lengths, boundaries_after, mark_ends
+from sojourn.data.recording import About, Declared
+
+GROUP = "data/demo_"
+
+
+def is_robomimic(store: Hdf5Store) -> bool:
+    return any(key.startswith(GROUP) for key in store.keys)
+
+
+def read_robomimic(store: Hdf5Store) -> Log:
+    members, about = store.episodes(GROUP), About("robomimic")
+    # `dones` may mean success, and stay on for many rows, so only the groups mark episodes.
+    roles = replace(array_roles(list(members), store.reading), flags={})
+    if not store.reading.obs and roles.obs[0].startswith("states"):
+        about.notes.append("It has no `obs`, so the simulator's `states` are the observations.")
+    if any(key.startswith("mask/") for key in store.keys):
+        about.notes.append("Every demonstration is read, whichever split `mask` puts it in.")
+    with suppress(LookupError, TypeError, ValueError):
+        env = json.loads(store.file["data"].attrs["env_args"])["env_name"]
+        about.declared = Declared(env=str(env))
+    arrays, lengths = {}, {}
+    for name in roles.used:
+        arrays[name], lengths[name] = store.gather(members[name])
+    return as_log(about, roles, arrays, mark_ends({}, boundaries_after(agreed_lengths(lengths))))

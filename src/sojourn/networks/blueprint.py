@@ -1,0 +1,115 @@
+"""What kind of policy a run makes, whichever method trains it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.step import Step, change_gain
+from sojourn.maths.moments import Moments
+from sojourn.networks.actor import MULTIMODAL, Actor
+from sojourn.networks.encoder import Encoder, feature_count
+from sojourn.networks.mlp import MLP
+from sojourn.networks.policy import Policy
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Learners build their networks from this, and so all have images, memory and `--init`."""
+
+    spaces: Spaces
+    history: int = 1
+    recurrent: bool = False
+    head: str = "gaussian"
+    """For cloning. Other learners have their own."""
+    chunk: int = 1
+    start: Policy | None = None
+    """A policy to go on from."""
+    envs: int | None = None
+    """The size of the user's vector environment, which replaces a learner's own."""
+    typical: Step | None = None
+    """Standardised steps, which show how large a change of state is."""
+
+    @property
+    def remembers(self) -> bool:
+        return self.recurrent or self.history > 1
+
+    @property
+    def only_clones(self) -> bool:
+        """Whether the policy lacks the single, scorable action that practice in a task needs."""
+        return self.head in MULTIMODAL or self.chunk > 1
+
+    @property
+    def features(self) -> int:
+        return feature_count(self.spaces.observations, self.history, self.recurrent)
+
+    def scale(self, seen: Moments) -> Moments:
+        """The statistics to standardise by. A policy that is given keeps its own."""
+        return seen if self.start is None else Moments.behind(self.start.scaler)
+
+    def encoder(self, rng: np.random.Generator) -> Encoder | None:
+        observations = self.spaces.observations
+        if self.start is not None:
+            return self.start.actor.encoder
+        if not (self.remembers or observations.pixels):
+            return None
+        gain = change_gain(self.typical) if self.typical else np.ones(observations.size, "f4")
+        return Encoder.create(rng, observations, self.history, self.recurrent, gain)
+
+    def actor(
+        self,
+        rng: np.random.Generator,
+        hidden: Sequence[int],
+        activation: str,
+        head: str = "gaussian",
+        std: float = 1.0,
+        hidden_gain: float = 1.0,
+    ) -> Actor:
+        """A new actor, or else one that acts as `start` does and explores with deviation `std`."""
+        if self.start is None:
+            shape = {"features": self.features, "chunk": self.chunk}
+            return Actor.create(
+                rng, self.spaces, hidden, activation, head, std, hidden_gain, **shape
+            )
+        actor = replace(self.start.actor, encoder=None)
+        if actor.head == "squashed" and head != "squashed":
+            means = _last_layer(actor.network, np.arange(self.spaces.actions.size))
+            actor = replace(actor, network=means, head="tanh-gaussian")
+        if actor.head.endswith("gaussian"):
+            actor = replace(actor, log_std=np.full_like(actor.network.biases[-1], math.log(std)))
+        return actor
+
+
+def refitted(policy: Policy, spaces: Spaces) -> Policy:
+    """`policy` for a task whose bounds or choices may differ from those that it learned."""
+    actor, old, new = policy.actor, policy.spaces.actions, spaces.actions
+    if isinstance(old, DiscreteActions) and isinstance(new, DiscreteActions):
+        places = np.arange(new.size) + new.start - old.start
+        known = (places >= 0) & (places < old.size)
+        network = _last_layer(actor.network, np.where(known, places, 0))
+        # A new choice copies an old one's logit from below, so it is tried but never preferred.
+        actor = replace(actor, network=network.rescaled(np.float32(-5) * ~known, np.float32(1)))
+    elif isinstance(old, ContinuousActions) and isinstance(new, ContinuousActions):
+        (centre, radius), (to_centre, to_radius) = old.centre_and_radius, new.centre_and_radius
+        moved = np.array([centre - to_centre, radius]) / to_radius
+        shift, scale = np.tile(moved, actor.chunk).astype(np.float32)
+        if actor.zoom is not None:
+            actor = replace(actor, zoom=np.array([shift, 0 * shift]) + scale * actor.zoom)
+        elif actor.head == "gaussian":
+            actor = replace(actor, network=actor.network.rescaled(shift, scale))
+        elif not np.allclose(moved, [[0], [1]], atol=1e-6):
+            raise InputError(
+                f"The policy given to --init has actions {old}, and cannot be moved to {new}. "
+                "Use the same bounds, or clone it first."
+            )
+    return Policy(policy.scaler, replace(actor, spaces=spaces), policy.columns)
+
+
+def _last_layer(network: MLP, outputs: np.ndarray) -> MLP:
+    weights = (*network.weights[:-1], np.ascontiguousarray(network.weights[-1][:, outputs]))
+    return replace(
+        network, weights=weights, biases=(*network.biases[:-1], network.biases[-1][outputs])
+    )

@@ -1,0 +1,112 @@
+"""Heads for behaviour with several modes, where the mean of the actions would be none of them.
+
+Each has a loss for cloning, and a deterministic `mode` that commits to one way of acting.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sojourn.core.arrays import Array, namespace
+from sojourn.maths.distributions import Categorical, Gaussian
+from sojourn.networks.mlp import MLP
+
+COMPONENTS = 5
+MIXTURE_LOG_STD = (-4.0, 0.0)
+PROBES, DRAWS = 8, 8
+"""How many samples a generator makes to act, and for each step that it learns from."""
+FLOW_STEPS = 8
+
+
+class Mixture(NamedTuple):
+    """A mixture of Gaussians (Bishop 1994), read from a network's output."""
+
+    out: Array
+
+    def _parts(self) -> tuple[Array, Array, Array]:
+        rows = self.out.reshape((*self.out.shape[:-1], COMPONENTS, -1))
+        width = rows.shape[-1] // 2
+        return self.out[..., :: rows.shape[-1]], rows[..., 1 : 1 + width], rows[..., 1 + width :]
+
+    def mode(self) -> Array:
+        logits, means, _ = self._parts()
+        return _best(means, logits)
+
+    def loss(self, action: Array, key: Array) -> Array:
+        (logits, means, spread), (low, high) = self._parts(), MIXTURE_LOG_STD
+        parts = Gaussian(means, low + (high - low) * jax.nn.sigmoid(spread + 1))
+        joint = Categorical(logits).log_probs + parts.log_prob(action[..., None, :])
+        # Measured from the sharpest fit that there can be, so that it is never negative.
+        return -jax.nn.logsumexp(joint, axis=-1) - low * action.shape[-1]
+
+
+class Implicit(NamedTuple):
+    """Noise in, action out, trained by the energy score (Gneiting and Raftery 2007)."""
+
+    network: MLP
+    features: Array
+    probes: Array
+
+    def _samples(self, noise: Array) -> Array:
+        return self.network(_beside(self.features, noise))
+
+    def mode(self) -> Array:
+        return _densest(self._samples(self.probes))
+
+    def loss(self, action: Array, key: Array) -> Array:
+        noise = jax.random.normal(key, (*action.shape[:-1], DRAWS // 2, action.shape[-1]))
+        samples = self._samples(noise)
+        miss = _length(samples - action[..., None, :])
+        return (miss - _length(samples - jnp.roll(samples, 1, axis=-2)) / 2).mean(-1)
+
+
+class Flow(NamedTuple):
+    """Carries noise to an action along a learned velocity (Lipman et al. 2023)."""
+
+    network: MLP
+    features: Array
+    probes: Array
+
+    def _velocity(self, point: Array, time: Array) -> Array:
+        clock = 0 * point[..., :1] + (4 * time - 2)
+        return self.network(
+            _beside(self.features, namespace(point).concatenate([point, clock], axis=-1))
+        )
+
+    def mode(self) -> Array:
+        point = 0 * self.features[..., None, :1] + self.probes
+        for step in range(FLOW_STEPS):
+            point = point + self._velocity(point, step / FLOW_STEPS) / FLOW_STEPS
+        return _densest(point)
+
+    def loss(self, action: Array, key: Array) -> Array:
+        goal, (first, second) = action[..., None, :], jax.random.split(key)
+        noise = jax.random.normal(first, (*action.shape[:-1], DRAWS // 2, action.shape[-1]))
+        time = jax.random.randint(second, (*noise.shape[:-1], 1), 0, FLOW_STEPS) / FLOW_STEPS
+        velocity = self._velocity(noise + time * (goal - noise), time)
+        return ((velocity - (goal - noise)) ** 2).sum(-1).mean(-1)
+
+
+def _beside(features: Array, each: Array) -> Array:
+    """`[..., width]` features joined to each row of `[..., rows, size]`."""
+    features = features[..., None, :]
+    parts = [features + 0 * each[..., :1], each + 0 * features[..., :1]]
+    return namespace(features).concatenate(parts, axis=-1)
+
+
+def _length(vectors: Array) -> Array:
+    return jnp.sqrt((vectors**2).sum(-1) + 1e-8)
+
+
+def _densest(samples: Array) -> Array:
+    """The sample with the most others near it. One fixed sample could fall between two modes."""
+    xp = namespace(samples)
+    apart = xp.mean(xp.abs(samples[..., None, :] - samples[..., None, :, :]), axis=-1)
+    return _best(samples, xp.sum((apart + 0.05) ** -1, axis=-1))
+
+
+def _best(rows: Array, scores: Array) -> Array:
+    chosen = scores.argmax(-1)[..., None, None] == np.arange(scores.shape[-1])[:, None]
+    return namespace(rows).sum(rows * chosen.astype(np.float32), axis=-2)

@@ -1,0 +1,136 @@
+"""Policies as ONNX models: writing one, checked against the original, and running one."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from sojourn.core.errors import InputError, TrainingError
+from sojourn.core.files import replacing
+from sojourn.core.observations import Field, nest, path_of
+from sojourn.core.spaces import ContinuousActions
+from sojourn.networks.actor import MULTIMODAL
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import METADATA_KEY, check_size, take_apart
+
+OBSERVATION, ACTION, MEMORY, NEXT_MEMORY = "observation", "action", "memory", "next_memory"
+TOLERANCE = 1e-4
+"""Of each action's range."""
+TRIAL_EPISODES, TRIAL_STEPS = 16, 48
+TIES = 0.005
+"""The share of steps on which a head that picks a winner may, by rounding, pick the other."""
+
+
+class OnnxPolicy:
+    """Runs a model with the inputs and outputs of an export, one observation at a time."""
+
+    def __init__(self, model: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.inputs = {each.name: tuple(each.shape[1:]) for each in self.session.get_inputs()}
+        self._fields = {
+            name: Field(path_of(name.partition(f"{OBSERVATION}.")[2]), shape)
+            for name, shape in self.inputs.items()
+            if name != MEMORY
+        }
+        self.reset()
+
+    @classmethod
+    def read(cls, path: Path) -> "OnnxPolicy":
+        check_size(path)
+        try:
+            return cls(path.read_bytes())
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise InputError(
+                f"{path} is not a whole ONNX model, so it may be truncated ({error}). "
+                "Export it again."
+            ) from error
+
+    def reset(self) -> None:
+        remembers = MEMORY in self.inputs
+        self._memory = {MEMORY: np.zeros((1, *self.inputs[MEMORY]), "f4")} if remembers else {}
+
+    def __call__(self, observation: Any) -> Any:
+        feed = {name: f.pick(observation)[None].astype("f4") for name, f in self._fields.items()}
+        action, *others = self.session.run(None, feed | self._memory)
+        self._memory = dict(zip(self._memory, others, strict=False))
+        return action[0]
+
+
+def write_onnx(policy: Policy, path: Path) -> tuple[dict[str, tuple[int, ...]], float]:
+    """Returns the model's inputs, and its largest error as a share of the action's range."""
+    from sojourn.networks.onnx_graph import Graph
+
+    graph = Graph()
+    fields = {field: graph.input(_input_name(field), field.shape) for field in _fields(policy)}
+    memory = graph.input(MEMORY, (policy.memory_size,)) if policy.memory_size else None
+    obs = graph.concatenate([field.encode(value) for field, value in fields.items()], axis=-1)
+    memory, unit = policy.act(memory, obs)
+    outputs: dict[str, Any] = {ACTION: policy.spaces.actions.to_task(unit)}
+    outputs |= {NEXT_MEMORY: memory} if policy.memory_size else {}
+    metadata = {METADATA_KEY: json.dumps(take_apart(policy)[0])}
+    content = graph.model(outputs, metadata).SerializeToString()
+
+    exported = OnnxPolicy(content)
+    if not (error := _disagreement(policy, exported)) <= TOLERANCE:
+        raise TrainingError(
+            f"The ONNX model's actions differ from the policy's by {error:.2g} of their range, so "
+            f"{path} was not written. Use the policy through sojourn.load_policy."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(content)
+    return exported.inputs, error
+
+
+def _fields(policy: Policy) -> tuple[Field, ...]:
+    return policy.spaces.observations.fields
+
+
+def _input_name(field: Field) -> str:
+    return f"{OBSERVATION}.{field.name}" if field.path else OBSERVATION
+
+
+def _disagreement(policy: Policy, exported: OnnxPolicy) -> float:
+    """Over made-up episodes, some of which stray far enough to saturate the actions."""
+    rng, actions = np.random.default_rng(0), policy.spaces.actions
+    original = Policy(policy.scaler, policy.actor)
+    memory = {MEMORY: policy.blank_memory(TRIAL_EPISODES)} if policy.memory_size else {}
+    wanders = [_wander(policy, field, rng) for field in _fields(policy)]
+    errors = []
+    for values in zip(*wanders, strict=True):
+        now = dict(zip(_fields(policy), values, strict=True))
+        wanted = original(nest({field.path: value for field, value in now.items()}))
+        feed = {_input_name(field): value for field, value in now.items()}
+        got, *others = exported.session.run(None, feed | memory)
+        memory = dict(zip(memory, others, strict=True))
+        error = abs(got - wanted).reshape(TRIAL_EPISODES, -1)
+        if isinstance(actions, ContinuousActions):
+            size, span = abs(got.reshape(error.shape)), np.subtract(actions.high, actions.low)
+            span = np.where(np.isfinite(span) & (span > 0), span, np.maximum(size, 1))
+            error = np.maximum(error - np.spacing(size), 0) / span
+        errors.append(error.max(1))
+    picks = policy.spaces.discrete or policy.actor.head in MULTIMODAL
+    return float(np.quantile(errors, 1 - TIES * policy.actor.chunk * picks))
+
+
+def _wander(policy: Policy, field: Field, rng: np.random.Generator) -> Any:
+    """A random walk of one field's raw values, around those that the policy learned from."""
+    shape, span = (TRIAL_EPISODES, *field.shape), policy.spaces.observations.slices[field]
+    mean, gain = policy.scaler.mean[span], policy.scaler.gain[span]
+    deviation = 1 / np.where(gain > 0, gain, 1)
+    mean, deviation = (
+        each.mean() if field.pool or field.categories else each.reshape(field.shape)
+        for each in (mean, deviation)
+    )
+    reach = np.geomspace(0.3, 5, TRIAL_EPISODES).reshape(-1, *(1 for _ in field.shape))
+    place = rng.standard_normal(shape)
+    for _ in range(TRIAL_STEPS):
+        place = 0.98 * place + 0.2 * rng.standard_normal(shape)
+        value = mean + deviation * reach * place
+        if field.categories:
+            value = field.start + rng.integers(field.categories, size=shape)
+        yield value.astype(np.float32)

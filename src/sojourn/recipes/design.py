@@ -1,0 +1,76 @@
+"""From the options that describe a policy to its blueprint."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sojourn.core.errors import InputError, unknown
+from sojourn.core.observations import IMAGE_SIDE, MOST_FEATURES
+from sojourn.core.settings import number
+from sojourn.core.spaces import Spaces
+from sojourn.networks.actor import MOST_CHUNK, MULTIMODAL
+from sojourn.networks.blueprint import Blueprint, refitted
+from sojourn.networks.encoder import MOST_HISTORY
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import take_apart
+from sojourn.simulators.task import Task
+
+HEADS = ("gaussian", *MULTIMODAL)
+OPTIONS = ("history", "recurrent", "image_size", "head", "chunk")
+
+
+def design(
+    spaces: Spaces, task: Task | None, start: Policy | None, arguments: Mapping[str, Any]
+) -> Blueprint:
+    given = {name: arguments[name] for name in OPTIONS if arguments.get(name) not in (None, False)}
+    if spaces.actions.size > MOST_FEATURES:
+        raise InputError(
+            f"The actions are {spaces.actions}, and the limit is {MOST_FEATURES:,} of them. "
+            "If they are amounts and not choices, pass --action-bounds."
+        )
+    blueprint = _new(spaces, given) if start is None else _inherited(spaces, start, given)
+    return replace(blueprint, envs=task.vector_size if task else None)
+
+
+def outline(blueprint: Blueprint) -> dict[str, Any]:
+    """For the run's record."""
+    shape = {name: getattr(blueprint, name) for name in OPTIONS if name != "image_size"}
+    return shape | {"spaces": str(blueprint.spaces)}
+
+
+def _new(spaces: Spaces, given: Mapping[str, Any]) -> Blueprint:
+    if (head := given.get("head", "gaussian")) not in HEADS:
+        raise unknown("head", str(head), HEADS)
+    side = number("image_size", given.get("image_size", IMAGE_SIDE), int, 12)
+    blueprint = Blueprint(
+        replace(spaces, observations=spaces.observations.for_networks(side)),
+        number("history", given.get("history", 1), int, 1, MOST_HISTORY),
+        bool(given.get("recurrent")),
+        head,
+        number("chunk", given.get("chunk", 1), int, 1, MOST_CHUNK),
+    )
+    if spaces.discrete and blueprint.only_clones:
+        raise InputError(
+            f"--head and --chunk are for continuous actions, but these are {spaces.actions}. "
+            "Leave them out: a choice among actions already has several modes."
+        )
+    return blueprint
+
+
+def _inherited(spaces: Spaces, start: Policy, given: Mapping[str, Any]) -> Blueprint:
+    if start.spaces.outline != spaces.outline:
+        raise InputError(
+            f"The policy given to --init has {start.spaces}, but this run has {spaces}. "
+            "Check that they are for the same task."
+        )
+    saved = take_apart(start)[0]
+    saved["head"] = saved["head"] if saved["head"] in MULTIMODAL else "gaussian"
+    for name, value in given.items():
+        if saved.get(name) != value:
+            raise InputError(
+                f"--{name.replace('_', '-')} cannot be changed in the policy given to --init. "
+                "Leave out one or the other."
+            )
+    spaces = replace(spaces, observations=start.spaces.observations)
+    shape = {name: saved[name] for name in ("history", "recurrent", "head", "chunk")}
+    return Blueprint(spaces, start=refitted(start, spaces), **shape)

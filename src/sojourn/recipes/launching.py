@@ -1,0 +1,141 @@
+"""Starting a training job, and starting it again from what its folder records."""
+
+import json
+import os
+import site
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from importlib.machinery import PathFinder
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from sojourn.core.errors import InputError
+from sojourn.core.settings import number
+from sojourn.training.budget import Budget
+from sojourn.training.folder import RunFolder
+from sojourn.training.interrupts import Interrupts
+from sojourn.training.result import Result
+
+_PLANNERS = {
+    "imitate": "sojourn.recipes.imitation.posing:plan",
+    "train": "sojourn.recipes.reinforcement:plan",
+}
+
+
+class Plan(NamedTuple):
+    """A job whose input has been read and found sound."""
+
+    description: dict[str, Any]
+    notes: list[str]
+    columns: Any
+    fit: Callable[[Any], None]
+
+
+def launch(job: str, arguments: dict[str, Any]) -> Result:
+    """The call is written down first, so a run can be resumed however early it is killed."""
+    out, quiet, method = arguments.pop("out"), arguments.pop("quiet"), arguments["method"]
+    label = (
+        f"{job}-{method}" if isinstance(method, str) and method.replace("-", "").isalnum() else job
+    )
+    plain = {name: _plain(name, value) for name, value in arguments.items()}
+    call = {
+        "arguments": {name: value for name, value in plain.items() if value is not NotImplemented},
+        "in_python_only": [name for name, value in plain.items() if value is NotImplemented],
+    }
+    with closing(RunFolder.create(out, label)) as folder:
+        started = time.strftime("%Y-%m-%dT%H:%M:%S%z")
+        try:
+            folder.update_record(
+                {"job": job, "status": "starting", "started": started, "call": call}
+            )
+            return _carry_out(folder, arguments, quiet)
+        except Exception:
+            if folder.record["status"] == "starting":
+                folder.discard()
+            raise
+
+
+def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool) -> Result:
+    """`given` replaces recorded arguments, and supplies those that a file cannot hold."""
+    with closing(RunFolder.existing(path)) as folder:
+        record = folder.record
+        if record.get("status") == "finished":
+            saved = record["result"]
+            return Result(**saved | {"path": folder.path, "notes": tuple(saved["notes"])})
+        if "call" not in record or record.get("job") not in _PLANNERS:
+            raise InputError(
+                f"{folder.path} does not hold all that resuming needs. "
+                "Go on from its policy instead, by passing it as --init."
+            )
+        for name in record["call"]["in_python_only"]:
+            if name not in given:
+                raise InputError(
+                    f"{folder.path} was given its {name} as a Python object, which is not saved. "
+                    f"Pass it again: sojourn.resume(run, {name}=...)."
+                )
+        arguments = record["call"]["arguments"]
+        if "env" not in given:
+            _check_is_users_own(arguments.get("env"), folder.path)
+        # The settings in full, so that a default which has changed since does not change the run.
+        settings = {"settings": record["settings"]} if "settings" in record else {}
+        return _carry_out(folder, {**arguments, **settings, **given}, quiet)
+
+
+def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Result:
+    budget = Budget.of(arguments.pop("steps"), arguments.pop("seconds"))
+    seed, interrupts = number("seed", arguments.pop("seed"), int, 0), Interrupts()
+    with interrupts.caught():
+        plan: Plan = resolve_name(_PLANNERS[folder.record["job"]])(**arguments)
+        from sojourn.training.run import start_run
+
+        with start_run(plan.description | {"seed": seed}, budget, folder, interrupts, quiet) as run:
+            run.columns = plan.columns
+            for note in plan.notes:
+                run.note(note)
+            plan.fit(run)
+            return run.finish()
+
+
+def _plain(name: str, value: Any) -> Any:
+    """`value` as JSON would give it back, or `NotImplemented` if it would not."""
+    if name in ("data", "init") and isinstance(value, str | os.PathLike):
+        return str(Path(value).expanduser().absolute())
+    if name == "data":
+        return NotImplemented
+    if name == "env" and callable(value):
+        module, own_name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
+        importable = module != "__main__" and getattr(sys.modules.get(module), own_name, 0) is value
+        return f"{module}:{own_name}" if importable else NotImplemented
+
+    def simplified(item: Any) -> Any:
+        return os.fspath(item) if isinstance(item, os.PathLike) else item.tolist()
+
+    try:
+        return json.loads(json.dumps(value, default=simplified, allow_nan=False))
+    except (AttributeError, TypeError, ValueError):
+        return NotImplemented
+
+
+def _check_is_users_own(env: Any, run: Path) -> None:
+    """A stranger's run must not get to choose code to run, from its folder or from a library."""
+    module, _, name = str(env).rpartition(":")
+    if not module:
+        return
+    spec = PathFinder.find_spec(module.partition(".")[0], [str(Path.cwd()), *sys.path])
+    places: list[str] = (
+        [spec.origin]
+        if spec and spec.origin
+        else list((spec and spec.submodule_search_locations) or ())
+    )
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    barred = [Path(place).resolve() for place in (str(run), *installed * name.isidentifier())]
+    lies_there = (Path(place).resolve().is_relative_to(bar) for place in places for bar in barred)
+    if any(lies_there) or module.partition(".")[0] in sys.stdlib_module_names:
+        raise InputError(
+            f"{run} names the code {env!r} as its environment, and a file alone is not trusted "
+            "to. If that is right, pass it again as --env."
+        )

@@ -1,0 +1,72 @@
+"""Nests of arrays and plain values as one safetensors file, so that resuming runs no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from sojourn.core.errors import InputError, check_version
+from sojourn.core.files import first_bytes, replacing
+
+FORMAT_VERSION = 2
+METADATA_KEY, TENSOR = "sojourn.checkpoint", "$tensor"
+
+T = TypeVar("T")
+
+
+def write_checkpoint(nest: Mapping[str, Any], path: Path) -> None:
+    tensors: dict[str, np.ndarray] = {}
+
+    def set_aside(array: Any) -> dict[str, str]:
+        tensors[name := str(len(tensors))] = np.asarray(array, order="C")
+        return {TENSOR: name}
+
+    description = json.dumps({"format_version": FORMAT_VERSION, **nest}, default=set_aside)
+    with replacing(path) as file:
+        file.write(save(tensors, {METADATA_KEY: description}))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    first_bytes(path)
+    try:
+        with safe_open(path, "numpy") as file:
+
+            def taken_up(entry: dict[str, Any]) -> Any:
+                return file.get_tensor(entry[TENSOR]) if TENSOR in entry else entry
+
+            nest = json.loads((file.metadata() or {})[METADATA_KEY], object_hook=taken_up)
+    except (SafetensorError, LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole checkpoint, so it may be truncated ({error}). Copy it again, "
+            "or start from the run's policy with --init."
+        ) from error
+    check_version(path, nest["format_version"], FORMAT_VERSION)
+    return nest
+
+
+def arrays_of(tree: Any) -> dict[str, np.ndarray]:
+    """Every array of a pytree, under its dotted path."""
+    leaves = jax.tree.leaves_with_path(jax.device_get(tree))
+    return {_dotted(path): np.asarray(leaf) for path, leaf in leaves}
+
+
+def shaped_like(template: T, arrays: Mapping[str, np.ndarray]) -> T:
+    def saved(path: Any, leaf: Any) -> np.ndarray:
+        array = arrays.get(_dotted(path))
+        if array is None or array.shape != np.shape(leaf):
+            raise InputError(
+                f"The checkpoint's `{_dotted(path)}` does not fit this run. "
+                "Start from the run's policy with --init."
+            )
+        return array
+
+    return jax.tree.map_with_path(saved, template)
+
+
+def _dotted(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
