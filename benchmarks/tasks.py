@@ -162,3 +162,47 @@ def chase_expert(image):
         for glow in (np.maximum(red - blue, 0) + 1e-9, np.maximum(green - blue, 0) + 1e-9)
     )
     return np.clip(5 * (goal - ours), -1, 1)
+
+
+def swing_up(obs):
+    """The pendulum's expert: pump energy until near the top, then balance."""
+    cos, sin, speed = obs
+    if cos > 0.85:
+        return np.clip([-10 * np.arctan2(sin, cos) - 2 * speed], -2, 2)
+    return np.clip([0.5 * speed * (15 * (1 - cos) - speed**2 / 2)], -2, 2)
+
+
+class Doors(gymnasium.Env):
+    """Push towards any of three doors, evenly spaced from a drawn bearing. Between them earns 0.
+
+    Its demonstrator picks a door at random, so neither its mean action nor its median is one.
+    """
+
+    observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = Box(-1, 1, (2,), np.float32)
+
+    @staticmethod
+    def doors(obs):
+        bearings = obs[0] + np.arange(3) * 2 * np.pi / 3
+        return 0.8 * np.stack([np.cos(bearings), np.sin(bearings)], axis=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 1)
+        return self.state, {}
+
+    def step(self, action):
+        through = np.linalg.norm(self.doors(self.state) - action, axis=1).min() < 0.2
+        return self.reset()[0], through / 20, False, False, {}
+
+
+def doors():
+    return TimeLimit(Doors(), 20)
+
+
+class DoorsExpert:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __call__(self, obs):
+        return self.rng.choice(Doors.doors(obs)) + self.rng.normal(0, 0.03, 2)

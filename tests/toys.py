@@ -126,7 +126,7 @@ class Recaller:
 class Painted(gymnasium.ObservationWrapper):
     """The corridor, seen only as a picture of a spot."""
 
-    def __init__(self, side=16):
+    def __init__(self, side=20):
         super().__init__(corridor())
         self.across = np.linspace(-1.1, 1.1, side)
         self.observation_space = Box(0, 255, (side, side, 1), np.uint8)

@@ -11,6 +11,7 @@ HERE = Path(__file__).parent
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "sb3": ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]"],
+    "d3rlpy": ["d3rlpy"],
     # imitation holds Gymnasium at 0.29, which predates newer MuJoCo releases.
     "imitation": ["imitation", "mujoco<3.2", "imageio"],
 }

@@ -1,10 +1,14 @@
+from operator import itemgetter
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sojourn.core.step import join
 from sojourn.data.buffer import Buffer
-from sojourn.data.sources import Compared, Replay
+from sojourn.data.sources import Compared, Replay, Streams
+from sojourn.data.traces import with_past
 from tests.toys import numbered_steps
 
 
@@ -41,3 +45,37 @@ def test_a_compared_source_never_holds_the_reward():
     batch = source.sample(np.random.default_rng(0), 2)
     assert [steps.reward for steps in batch[:3]] == [None] * 3
     assert batch.ours.obs.max() < 100 <= batch.target.obs[..., 0].min()
+
+
+@given(st.integers(4, 40), st.integers(1, 3), st.integers(1, 30), st.integers(1, 7))
+def test_streams_run_through_whole_episodes_across_batches(capacity, envs, times, length):
+    steps, rng = numbered_steps(times, envs), np.random.default_rng(0)
+    steps.terminated[length - 1 :: length] = True
+    source = Streams(Buffer(capacity), updates=1, streams=3, span=4)
+    for time in range(times):
+        source.add(steps.map(itemgetter(np.s_[time : time + 1])))
+    run = join([source.sample(rng, 1).steps.map(itemgetter(0)) for _ in range(6)])
+    goes_on, oldest = ~run.ended[:-1], source.buffer.oldest // envs
+    np.testing.assert_array_equal(run.obs[1:][goes_on], run.next_obs[:-1][goes_on])
+    starts = run.obs[1:][~goes_on][:, 0]
+    assert ((starts % length == 0) | (starts == oldest)).all()
+
+
+@given(st.integers(1, 20), st.integers(1, 3), st.integers(1, 12))
+def test_a_restored_buffer_samples_and_fills_as_the_original(capacity, envs, times):
+    original, restored = Buffer(capacity), Buffer(capacity)
+    for time in range(times):
+        original.add(numbered_steps(1, envs, first=time))
+    restored.restore(original.snapshot())
+    for buffer in (original, restored):
+        buffer.add(numbered_steps(1, envs, first=times))
+    samples = (
+        buffer.windows(np.random.default_rng(0), 1, 2, 50) for buffer in (original, restored)
+    )
+    np.testing.assert_equal(*samples)
+
+
+def test_traces_fade_and_restart_with_each_episode():
+    steps = numbered_steps(5).map(lambda field: field[:, 0])
+    steps.terminated[2] = True
+    assert with_past(steps, (2.0,)).past[:, 0, 0].tolist() == [0, 0.5, 1.25, 3, 3.5]

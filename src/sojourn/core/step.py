@@ -22,6 +22,8 @@ class Step(NamedTuple):
     next_obs: Array
     terminated: Array
     truncated: Array
+    past: Array = None
+    """Averages of the episode's observations so far, where behaviour with memory is matched."""
 
     @property
     def ended(self) -> Array:
@@ -31,9 +33,9 @@ class Step(NamedTuple):
         return Step(*(None if field is None else function(field) for field in self))
 
     def seen(self, through: Any) -> "Step":
-        """With both observations passed through a function."""
-        next_obs = None if self.next_obs is None else through(self.next_obs)
-        return self._replace(obs=through(self.obs), next_obs=next_obs)
+        """With every observation passed through a function."""
+        observed = {name: getattr(self, name) for name in ("obs", "next_obs", "past")}
+        return self._replace(**{name: through(x) for name, x in observed.items() if x is not None})
 
 
 class Batch(NamedTuple):

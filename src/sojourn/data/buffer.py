@@ -42,7 +42,7 @@ class Buffer:
     def add(self, steps: Step) -> None:
         horizon, envs = steps.terminated.shape
         if self._rows is None:
-            fitting = MOST_BYTES // (2 * steps.obs[0, 0].nbytes)
+            fitting = MOST_BYTES // sum(field[0, 0].nbytes for field in steps if field is not None)
             times = max(min(self._capacity, fitting) // envs, horizon)
             self.envs, self._capacity = envs, times * envs
             self._rows = steps.map(lambda x: np.zeros((self._capacity, *x.shape[2:]), x.dtype))

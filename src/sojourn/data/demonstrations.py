@@ -95,13 +95,15 @@ class Demonstrations:
         next_obs[steps.ended] = self.finals[run[steps.ended]]
         last = self._last_rows[run]
         ends = rows >= last - ~self.has_final[run]
-        terminated, truncated = (ends & flag[last] for flag in self.steps[-2:])
+        terminated, truncated = (
+            ends & flag[last] for flag in (self.steps.terminated, self.steps.truncated)
+        )
         return steps._replace(next_obs=next_obs, terminated=terminated, truncated=truncated)
 
 
 def in_chunks(steps: Step, chunk: int) -> Step:
     """For cloning: each action with those that follow it. An episode's last one repeats."""
-    steps = steps._replace(next_obs=None)
+    steps = steps._replace(next_obs=None, past=None)
     if chunk == 1:
         return steps
     rows, last_rows = np.arange(len(steps.obs)), np.flatnonzero(steps.ended)

@@ -7,6 +7,7 @@ import numpy as np
 
 from sojourn.core.step import Batch, Step
 from sojourn.data.buffer import Buffer
+from sojourn.data.traces import Traces
 
 
 class Source(ABC):
@@ -21,6 +22,10 @@ class Source(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         """One batch for each of `count` updates, stacked along a leading axis."""
+
+    def cut(self) -> None:
+        """The steps that come next will start new episodes."""
+        self.buffer.cut()
 
     def snapshot(self) -> Any:
         return self.buffer.snapshot()
@@ -115,15 +120,22 @@ class Compared(Source):
         shape: tuple[int, int],
         end_weight: int,
         shown: Source | None = None,
+        scales: tuple[float, ...] = (),
     ) -> None:
-        """`shown` samples the target with its past, for a learner that clones it with memory."""
+        """For a policy with memory: `shown` samples the target in sequences, for cloning, and
+        `scales` are those of the target's `past`.
+        """
         rows = source.rows + 2 * shape[0] * shape[1] + (shown.rows if shown else 0)
         super().__init__(source.buffer, source.updates, rows)
         self._source, self._target, self._shown = source, Buffer.holding(target), shown
-        self._shape, self._end_weight = shape, end_weight
+        self._shape, self._end_weight, self._traces = shape, end_weight, Traces(scales)
 
     def add(self, steps: Step) -> None:
-        self._source.add(steps._replace(reward=None))
+        self._source.add(self._traces.follow(steps._replace(reward=None)))
+
+    def cut(self) -> None:
+        self._source.cut()
+        self._traces = Traces(self._traces.scales)
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         ours, target = (
@@ -134,9 +146,14 @@ class Compared(Source):
         return Batch(self._source.sample(rng, count).steps, ours, target, shown)
 
     def snapshot(self) -> Any:
-        return [self._source.snapshot(), self._shown and self._shown.snapshot()]
+        return [
+            self._source.snapshot(),
+            self._shown and self._shown.snapshot(),
+            self._traces.latest,
+        ]
 
     def restore(self, saved: Any) -> None:
         self._source.restore(saved[0])
+        self._traces.latest = saved[2]
         if self._shown:
             self._shown.restore(saved[1])

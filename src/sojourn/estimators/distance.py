@@ -36,6 +36,8 @@ class VisitationDistance:
         # Golden-ratio spacing covers time evenly and cannot fall in step with a gait.
         moments = np.arange(POINTS) * (math.sqrt(5) - 1) / 2 % 1 * time_spent.sum()
         rows = np.searchsorted(time_spent.cumsum(), moments, side="right")
-        pairs = np.hstack([self._standardise(obs[rows]) for obs in (steps.obs, steps.next_obs)])
+        seen = steps.map(lambda field: field[rows]).seen(self._standardise)
+        parts = (part for part in (seen.obs, seen.next_obs, seen.past) if part is not None)
+        pairs = np.hstack([part.reshape(POINTS, -1) for part in parts])
         marks = TERMINAL_MARK * steps.terminated[rows, None]
         return np.hstack([pairs / math.sqrt(pairs.shape[1]), marks])

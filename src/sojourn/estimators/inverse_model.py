@@ -29,7 +29,7 @@ class InverseModel:
 
     def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> InverseState:
         view = View.fitted("ss", spaces, typical)
-        sizes = (view.width(typical), *self.hidden, spaces.actions.size)
+        sizes = (view.width(typical._replace(past=None)), *self.hidden, spaces.actions.size)
         return InverseState(Trained.start(MLP.create(rng, sizes, output_gain=0.1)), view)
 
     def fit(self, state: InverseState, steps: Step) -> tuple[InverseState, Metrics]:
@@ -45,5 +45,5 @@ class InverseModel:
 
 
 def _guess(network: MLP, view: View, steps: Step) -> Any:
-    out = network(view(steps))
+    out = network(view(steps._replace(past=None)))
     return Categorical(out) if view.spaces.discrete else Gaussian(out, 0.0)

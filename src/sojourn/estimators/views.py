@@ -37,5 +37,7 @@ class View(eqx.Module):
             features.append(self.spaces.actions.features(steps.action))
         if self.parts.count("s") == 2:
             features.append((steps.next_obs - steps.obs) * self.change_gain)
+        if steps.past is not None:
+            features.append(steps.past.reshape(*steps.obs.shape[:-1], -1))
         features.append(np.float32(TERMINAL_MARK) * steps.terminated[..., None])
         return namespace(steps.obs).concatenate(features, axis=-1)

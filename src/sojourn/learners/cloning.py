@@ -32,6 +32,7 @@ class Cloning(Perceiving):
     """
 
     learning_rate: float = setting(1e-2, "Adam's rate at the start; it falls to zero.")
+    span: int = setting(96, "Steps that a recurrent policy's gradient reaches back.", least=2)
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     batch_size: int = setting(128, "Steps in an update.", least=1)
     weight_penalty: float = setting(
@@ -42,6 +43,7 @@ class Cloning(Perceiving):
     holdout: float = setting(0.1, "Share of the episodes that tell when to stop.", most=0.5)
 
     objectives: ClassVar = ("cloning_loss",)
+    encoder_pace: ClassVar = 0.3
 
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> CloningState:
         activation, gain = ("relu", 1.0) if blueprint.head in MULTIMODAL else ("tanh", 0.5)
@@ -51,7 +53,7 @@ class Cloning(Perceiving):
     def zoomed(self, state: LearnerState, shown: np.ndarray) -> LearnerState:
         """Fit the scale of a new actor's output to the actions that it is to clone."""
         actor = state.core.actor.model
-        if actor.spaces.discrete or state.age is not None:
+        if actor.spaces.discrete or state.warm is not None:
             return state
         low, high = np.tile([shown.min(0), shown.max(0)], actor.chunk)
         gentle, span = high - low < GENTLE, high - low
@@ -82,10 +84,9 @@ class Cloning(Perceiving):
         def loss(actor: Actor) -> tuple[Array, Metrics]:
             choice, multimodal = actor(obs), actor.head in MULTIMODAL
             error = (choice.loss(action, tick.key) if multimodal else choice.error(action)).mean()
-            size = sum((weight**2).sum() for weight in actor.network.weights)
             # Keeping modes apart takes steep slopes, which the full penalty would flatten.
             penalty = self.weight_penalty * (0.01 if multimodal else 1)
-            return error + penalty * size, {"cloning_loss": error}
+            return error + penalty * actor.network.size, {"cloning_loss": error}
 
         actor, metrics = state.actor.descend(loss, self.rate(tick) * tick.pace)
         return state._replace(actor=actor), metrics

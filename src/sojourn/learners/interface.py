@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import jax
 import jax.numpy as jnp
 
 from sojourn.core.arrays import Array, Metrics
@@ -74,6 +75,8 @@ class OffPolicy(Interactive):
     span: int = setting(16, "Steps that a recurrent policy's gradient reaches back.", least=2)
     tau: float = setting(0.005, "How fast target networks follow.", most=1)
 
+    tether: float = setting(1.0, "With --init, how strongly the policy is held to the given one.")
+
     overlaps: ClassVar[bool] = True
     objectives: ClassVar[tuple[str, ...]] = ("critic_loss",)
 
@@ -84,6 +87,19 @@ class OffPolicy(Interactive):
     def pace(self, age: Array) -> Array:
         """The critics learn first, and then the policy follows them slowly."""
         return 0.1 * jnp.clip((age - 3000) / 10_000, 0, 1)
+
+    def actor_loss(self, value: Array, actor: Actor, obs: Array, tick: Tick) -> Array:
+        """Climbs `value`. A policy that was given is also held near its origin, as in TD3+BC,
+        since critics overrate the actions that they have not seen.
+        """
+        if tick.origin is None:
+            return -value.mean()
+        now, then = (
+            each(obs).probs if each.spaces.discrete else each(obs).mode()
+            for each in (actor, tick.origin)
+        )
+        scale = jax.lax.stop_gradient(abs(value).mean()) + 1e-8
+        return self.tether * jnp.mean((now - then) ** 2) - value.mean() / scale
 
     def check(self, blueprint: Blueprint) -> None:
         super().check(blueprint)

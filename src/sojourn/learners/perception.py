@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
@@ -23,6 +24,7 @@ from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.encoder import Encoder
 from sojourn.networks.trained import Trained
 
+ORIGIN_RATE = 1e-4
 STREAMS = 16
 """How many sequences a recurrent policy learns from at a time."""
 
@@ -35,6 +37,14 @@ class Tick(NamedTuple):
     """The share of the budget spent, from 0 to 1."""
     pace: Array = 1.0
     """The share of its learning rate that the policy may use."""
+    origin: Actor | None = None
+    """After a warm start, the policy that was given. It follows the learner very slowly."""
+
+
+class Warm(NamedTuple):
+    origin: Actor
+    age: Array
+    """Updates so far."""
 
 
 class LearnerState(NamedTuple):
@@ -42,8 +52,7 @@ class LearnerState(NamedTuple):
     encoder: Trained[Encoder] | None
     carries: Array | None
     """Where the encoder left off: in the learner's own steps, and in the demonstrations."""
-    age: Array | None
-    """Updates since a warm start."""
+    warm: Warm | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Perceiving(ABC):
 
     objectives: ClassVar[tuple[str, ...]]
     """The metrics whose sum the encoder descends."""
+    encoder_pace: ClassVar[float] = 1.0
+    """The share of the learning rate that the encoder uses."""
     clones: ClassVar[bool] = False
     """Whether it reads `batch.shown`."""
 
@@ -83,11 +94,12 @@ class Perceiving(ABC):
         return STREAMS
 
     def init(self, blueprint: Blueprint, rng: np.random.Generator) -> LearnerState:
-        core, age = self.create(blueprint, rng), np.int32(0) if blueprint.start else None
+        core = self.create(blueprint, rng)
+        warm = Warm(self.acting(core), np.int32(0)) if blueprint.start else None
         if (encoder := blueprint.encoder(rng)) is None:
-            return LearnerState(core, None, None, age)
+            return LearnerState(core, None, None, warm)
         carries = np.zeros((2, self.sequences(blueprint), encoder.carry_size), np.float32)
-        return LearnerState(core, Trained.start(encoder), carries, age)
+        return LearnerState(core, Trained.start(encoder), carries, warm)
 
     def actor(self, state: LearnerState) -> Actor:
         return replace(self.acting(state.core), encoder=state.encoder and state.encoder.model)
@@ -101,11 +113,10 @@ class Perceiving(ABC):
         return Replay(buffer, updates, size, window, lead=blueprint.history - 1)
 
     def update(self, state: LearnerState, batch: Batch, tick: Tick) -> tuple[LearnerState, Metrics]:
-        if state.age is not None:
-            state, tick = (
-                state._replace(age=state.age + 1),
-                tick._replace(pace=self.pace(state.age)),
-            )
+        if (warm := state.warm) is not None:
+            origin = optax.incremental_update(self.acting(state.core), warm.origin, ORIGIN_RATE)
+            state = state._replace(warm=Warm(origin, warm.age + 1))
+            tick = tick._replace(pace=self.pace(warm.age), origin=origin)
         return self.train(state, batch, tick)
 
     def train(self, state: LearnerState, batch: Batch, tick: Tick) -> tuple[LearnerState, Metrics]:
@@ -138,7 +149,7 @@ class Perceiving(ABC):
             learned, metrics = attempt(replace(encoder, change_gain=fixed))
             return sum(metrics[name] for name in self.objectives), (learned, metrics)
 
-        rate = self.rate(tick) * tick.pace
+        rate = self.encoder_pace * self.rate(tick) * tick.pace
         encoder, (learned, metrics) = state.encoder.descend(loss, rate, max_norm=1.0)
         return learned._replace(encoder=encoder), metrics
 

@@ -57,7 +57,8 @@ class SAC(OffPolicy):
 
         def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
             value, entropy = _outlook(actor, critics.online, backup.obs, noise)
-            return -jnp.mean(value + temperature * entropy), {"entropy": entropy.mean()}
+            loss = self.actor_loss(value + temperature * entropy, actor, backup.obs, tick)
+            return loss, {"entropy": entropy.mean()}
 
         actor, found = state.actor.descend(actor_loss, rate * tick.pace)
         surplus = found["entropy"] - _target_entropy(spaces)

@@ -60,7 +60,8 @@ class TD3(OffPolicy):
         critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
 
         def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
-            return -q_values(critics.online[:1], backup.obs, actor(backup.obs).mode()).mean(), {}
+            value = q_values(critics.online[:1], backup.obs, actor(backup.obs).mode())
+            return self.actor_loss(value, actor, backup.obs, tick), {}
 
         def improve() -> TD3State:
             actor, _ = state.actor.descend(actor_loss, self.learning_rate * tick.pace)

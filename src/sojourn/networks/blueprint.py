@@ -38,6 +38,11 @@ class Blueprint:
         return self.recurrent or self.history > 1
 
     @property
+    def time_scales(self) -> tuple[float, ...]:
+        """Of the past that behaviour may depend on, beyond the last step."""
+        return (4.0, 32.0) if self.recurrent else (float(self.history),) * (self.history > 2)
+
+    @property
     def only_clones(self) -> bool:
         """Whether the policy lacks the single, scorable action that practice in a task needs."""
         return self.head in MULTIMODAL or self.chunk > 1

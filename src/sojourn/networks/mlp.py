@@ -40,6 +40,11 @@ class MLP(eqx.Module):
         biases = tuple(np.zeros(size, np.float32) for size in sizes[1:])
         return cls(weights, biases, activation, layer_norm)
 
+    @property
+    def size(self) -> Array:
+        """The sum of the squared weights."""
+        return sum((weight**2).sum() for weight in self.weights)
+
     def rescaled(self, shift: Array, scale: Array) -> "MLP":
         """The network whose output is `shift + scale * self(x)`."""
         weights = (*self.weights[:-1], scale * self.weights[-1])
@@ -47,6 +52,8 @@ class MLP(eqx.Module):
         return MLP(weights, biases, self.activation, self.layer_norm)
 
     def __call__(self, x: Array) -> Array:
+        if isinstance(x, jax.Array) and x.ndim > 2:  # XLA's gradients are faster over plain rows
+            return self(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
         xp = namespace(x)
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             x = x @ weight + bias

@@ -22,7 +22,11 @@ OPTIONS = ("history", "recurrent", "image_size", "head", "chunk")
 def design(
     spaces: Spaces, task: Task | None, start: Policy | None, arguments: Mapping[str, Any]
 ) -> Blueprint:
-    given = {name: arguments[name] for name in OPTIONS if arguments.get(name) not in (None, False)}
+    given = {
+        name: value
+        for name in OPTIONS
+        if (value := arguments.get(name)) is not None and value is not False
+    }
     if spaces.actions.size > MOST_FEATURES:
         raise InputError(
             f"The actions are {spaces.actions}, and the limit is {MOST_FEATURES:,} of them. "
@@ -42,9 +46,12 @@ def _new(spaces: Spaces, given: Mapping[str, Any]) -> Blueprint:
     if (head := given.get("head", "gaussian")) not in HEADS:
         raise unknown("head", str(head), HEADS)
     side = number("image_size", given.get("image_size", IMAGE_SIDE), int, 12)
+    # Rates of change are the commonest thing to recall, and a recurrent unit finds them slowly.
     blueprint = Blueprint(
         replace(spaces, observations=spaces.observations.for_networks(side)),
-        number("history", given.get("history", 1), int, 1, MOST_HISTORY),
+        number(
+            "history", given.get("history", 2 if "recurrent" in given else 1), int, 1, MOST_HISTORY
+        ),
         bool(given.get("recurrent")),
         head,
         number("chunk", given.get("chunk", 1), int, 1, MOST_CHUNK),

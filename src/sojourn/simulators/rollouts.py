@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,8 +71,7 @@ class Collector:
         order = np.argsort(~real, axis=0, kind="stable"), np.arange(real.shape[1])
         steps, real = steps.map(lambda field: field[order]), real[order]
         self._waiting = [
-            (Step(*(field[t] for field in steps)), real[t])
-            for t in range(horizon, real.sum(0).max())
+            (steps.map(itemgetter(t)), real[t]) for t in range(horizon, real.sum(0).max())
         ]
         return steps.map(lambda field: field[:horizon])
 
@@ -124,7 +124,7 @@ def play(
     steps = join(taken, np.array)
     _check_observations(steps.next_obs)
     return [
-        Episode(Step(*(field[:length, env] for field in steps)), float(success[env]))
+        Episode(steps.map(itemgetter(np.s_[:length, env])), float(success[env]))
         for env, length in enumerate(lengths[:count])
     ]
 

@@ -8,7 +8,6 @@ from typing import Any
 from sojourn.training.checkpoint import arrays_of, shaped_like
 from sojourn.training.round import State
 
-FEWEST_UPDATES_BETWEEN_CHECKS, PATIENCE = 500, 3000
 PROGRESS = 0.01
 """The relative fall in the error that counts as still improving."""
 SLACK = 0.05
@@ -20,13 +19,15 @@ class Holdout:
     """Keeps the best state, and tells when more updates would only fit noise."""
 
     error_of: Callable[[State], float]
+    patience: int
+    """The fewest updates to wait for progress."""
     kept: State | None = None
     marks: dict[str, float] = field(
         default_factory=lambda: {"least": math.inf, "checked": 0, "progressed": 0, "then": math.inf}
     )
 
     def is_due(self, updates: int) -> bool:
-        return updates - self.marks["checked"] >= max(FEWEST_UPDATES_BETWEEN_CHECKS, updates / 8)
+        return updates - self.marks["checked"] >= max(self.patience / 4, updates / 8)
 
     def check(self, state: State, updates: int) -> float:
         error, marks = self.error_of(state), dict(self.marks, checked=updates)
@@ -41,7 +42,7 @@ class Holdout:
     def stalled(self) -> bool:
         """No progress for as long again as it took to get here, and for a fair while at least."""
         progressed = self.marks["progressed"]
-        return self.marks["checked"] - progressed >= max(PATIENCE, progressed)
+        return self.marks["checked"] - progressed >= max(self.patience, progressed)
 
     def snapshot(self) -> dict[str, Any]:
         return {"marks": self.marks, "kept": self.kept and arrays_of(self.kept)}

@@ -54,6 +54,12 @@ class Judge:
         return int(min(max(self._seconds / (self.heat_seconds + 1e-9), 1), HEATS))
 
     @property
+    def reserve(self) -> float:
+        """Seconds for one more race and a last heat; a guess until one has been timed."""
+        untimed = self._seconds / 2 if self._seconds < math.inf else 0
+        return (self.heats + 1) * self.heat_seconds or untimed
+
+    @property
     def best_is_erratic(self) -> bool:
         """Whether the best policy did far worse in one heat than in another, as after a fall."""
         return bool(self.best_losses) and max(self.best_losses) > 1.5 * min(self.best_losses)

@@ -176,7 +176,9 @@ class _Loop:
         return policy
 
     def _share_spent(self) -> float:
-        used, left = time.monotonic() - self._started, self._run.seconds_to_learn
+        used = time.monotonic() - self._started
+        # One round may be in flight, and the last check of held-out episodes costs another.
+        left = self._run.seconds_to_learn - 2 * used / max(self._at.rounds, 1)
         return max(self._at.count / self._at.length, used / (used + left) if left > 0 else 1)
 
     def _checkpoint(self) -> None:
@@ -221,7 +223,7 @@ class _Loop:
         if acting:
             acting.memory = saved["memory"]
             if not acting.collector.restore(saved["collector"], self._run.draw_seed):
-                stage.source.buffer.cut()
+                stage.source.cut()
                 self._run.note("This environment cannot be saved, so its episodes start afresh.")
         if not self._finished():
             self._try_if_due()  # it may have been interrupted

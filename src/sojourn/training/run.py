@@ -68,8 +68,7 @@ class Run:
     @property
     def seconds_to_learn(self) -> float:
         """The time left, less what the last judging and the closing report will need."""
-        reserve = (self.judge.heats + 1) * self.judge.heat_seconds if self.judge else 0
-        return self.budget.seconds_left - reserve
+        return self.budget.seconds_left - (self.judge.reserve if self.judge else 0)
 
     def has_time(self, seconds: float) -> bool:
         return self.once(lambda: self.seconds_to_learn > seconds)

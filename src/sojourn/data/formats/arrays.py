@@ -16,7 +16,7 @@ from sojourn.data.recording import About, End, Fields
 def read_arrays(store: Store) -> Log:
     reading, roles = store.reading, array_roles(store.keys, store.reading)
     from_imitation = {"obs", "acts", "indices"} <= set(store.keys)
-    if from_imitation:  # its `terminal` has a row for each episode, and is true after timeouts too
+    if from_imitation:
         roles = replace(roles, flags={})
     arrays = store.read(roles.used)
     marks = [*roles.flags.values(), *roles.starts, *roles.episode]
@@ -44,8 +44,16 @@ def read_arrays(store: Store) -> Log:
     boundaries[-1:] |= not roles.flags or bool(roles.episode)
     flags = {flag: as_flag(key, arrays[key]) for flag, key in roles.flags.items()}
     log = as_log(about, roles, arrays, mark_ends(flags, boundaries))
+    if from_imitation and "terminal" in store.keys:
+        cut_unless_whole(log, store.read_one("terminal"))
     if "episode_returns" in store.keys and roles.starts:
         _compare_returns(log, store.read_one("episode_returns"))
+    return log
+
+
+def cut_unless_whole(log: Log, whole: np.ndarray) -> Log:
+    """`imitation`'s `terminal` is true after timeouts too, so only its false says anything."""
+    log.ends[np.flatnonzero(log.ends)[~as_flag("terminal", whole)]] = End.TIMEOUT
     return log
 
 

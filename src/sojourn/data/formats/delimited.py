@@ -15,7 +15,7 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from sojourn.core.errors import InputError
-from sojourn.data.formats.cells import decimal_mark, is_numeric
+from sojourn.data.formats.cells import BLANKS, decimal_mark, is_numeric
 from sojourn.data.formats.tables import Sheet
 from sojourn.data.names import is_usual
 from sojourn.data.reading import Reading
@@ -90,32 +90,35 @@ def _split_by(text: str, delimiter: str) -> Layout | None:
     for row in islice(reader, HEAD_ROWS):
         rows.append(row)
         lines.append(reader.line_num)
-    numbers = [sum(map(is_numeric, row)) for row in rows]
-    usual = [
-        sum(map(is_usual, row)) if count < len(row) else 0
-        for row, count in zip(rows[:50], numbers, strict=False)
-    ]
-    most = max(numbers, default=0)
-    if not most or max(map(len, rows)) < 2:
+    if (found := _header_and_start(rows)) is None:
         return None
-    # Titles and notes above the header may hold a number or two, and a header may number columns.
-    header = usual.index(max(usual)) if max(usual) > 1 else -1
-    first = next((at for at in range(header + 1, len(rows)) if numbers[at] > most / 2), None)
-    if first is None:
-        return None
-    width = Counter(len(row) for row in rows[first:] if any(row)).most_common(1)[0][0]
-    if width < 2:
-        return None
-    if header < 0:
-        filled = [sum(map(bool, row)) for row in rows[:first]]
-        header = filled.index(max(filled)) if max(filled, default=0) > max(most / 2, 1) else -1
-    cells = [cell.strip('# \t\xa0\ufeff\u200b"') for cell in rows[header]] if header >= 0 else []
-    cells = cells[1:] if header >= 0 and rows[header][0] == "#" and len(cells) > width else cells
+    header, start = found
+    width = Counter(len(row) for row in rows[start:] if any(row)).most_common(1)[0][0]
+    header = header[1:] if header[:1] == ["#"] and len(header) > width else header
+    cells = [" ".join(cell.strip('#\ufeff\u200b"').split()) for cell in header]
     while len(cells) > width and not cells[-1]:
         cells.pop()
-    cells += [""] * (width - len(cells))
-    names = [" ".join(cell.split()) or str(place) for place, cell in enumerate(cells)]
-    return Layout(delimiter, names, lines[first] + 1, rows[first:])
+    names = [cell or str(place) for place, cell in enumerate(cells + [""] * (width - len(cells)))]
+    return Layout(delimiter, names, lines[start] + 1, rows[start:]) if width > 1 else None
+
+
+def _header_and_start(rows: list[list[str]]) -> tuple[list[str], int] | None:
+    """Titles above the header may hold a number or two, and so may a row of units below it."""
+    numbers = [sum(map(is_numeric, row)) for row in rows]
+    filled = [sum(cell.strip().casefold() not in BLANKS for cell in row) for row in rows]
+    if not (most := max(numbers, default=0)):
+        return None
+    full = [at for at, count in enumerate(numbers) if count > most / 2]
+    known = [sum(map(is_usual, row)) for row in rows[: full[0] + 1]]
+    if max(known) > 1:  # it may look like data, if it numbers most of its columns
+        header = known.index(max(known))
+    elif max(filled[: full[0]], default=0) > max(most / 2, 1):
+        header = filled.index(max(filled[: full[0]]))
+    else:
+        return [], full[0]
+    steps = (at for at in range(header + 1, len(rows)) if numbers[at])
+    start = next((at for at in steps if at in full or 2 * numbers[at] >= filled[at]), None)
+    return None if start is None else (rows[header], start)
 
 
 def _read_regular(
@@ -159,27 +162,26 @@ def _read_irregular(
 ) -> Iterator[pa.RecordBatch]:
     """Text, with a blank row in place of each line that is no step, so that line numbers hold."""
     width, places = len(layout.names), [layout.names.index(name) for name in names]
-    # Some writers drop the empty cells that end a row. A needed cell is missed later on.
-    numeric = [name for name in layout.names if _holds_numbers(layout, name)]
-    lines = islice(file, layout.first_line - 1, None)
-    rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True)
+    numeric = {name for name in layout.names if _holds_numbers(layout, name)}
+    rows = csv.reader(
+        islice(file, layout.first_line - 1, None), delimiter=layout.delimiter, skipinitialspace=True
+    )
     skipped: list[int] = []
 
     def cells_of(row: list[str]) -> list[str]:
         line = layout.first_line + rows.line_num - 1
-        if not any(map(is_numeric, row[1:])) or _is_remark(row):
+        if not any(map(is_numeric, row)) or _is_remark(row):
             skipped.extend([line] * any(map(str.strip, row)))
             return [""] * len(places)
-        if len(row) != width:
-            lacks = set(layout.names[len(row) :])
-            if any(map(str.strip, row[width:])) or (
-                lacks & set(numeric) and not lacks & set(names)
-            ):
-                raise InputError(
-                    f"line {line} is ragged: it has {len(row)} cells, and the header has {width}. "
-                    "Repair or remove it."
-                )
-            row += [""] * len(lacks)
+        # Some writers drop the empty cells that end a row, but a number that is lost could be any.
+        if len(row) != width and (
+            any(map(str.strip, row[width:])) or numeric & set(layout.names[len(row) :])
+        ):
+            raise InputError(
+                f"line {line} is ragged or truncated: it has {len(row)} cells, and the header has "
+                f"{width}. Repair or remove it."
+            )
+        row += [""] * (width - len(row))
         return [row[place] for place in places]
 
     while batch := [cells_of(row) for row in islice(rows, 20_000)]:

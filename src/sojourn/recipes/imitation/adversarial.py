@@ -65,7 +65,14 @@ class Adversarial:
         own, shown = learner.source(blueprint), None
         if learner.clones and blueprint.remembers:
             shown = learner.replay(Buffer.holding(arena.target), blueprint, own.updates, size)
-        source = Compared(own, arena.target, (self.fits_per_update, size), self.end_weight, shown)
+        source = Compared(
+            own,
+            arena.target,
+            (self.fits_per_update, size),
+            self.end_weight,
+            shown,
+            blueprint.time_scales,
+        )
         run_stage(run, Stage("match", outer, source, acting), State(arena.observations, state))
 
     def init(self, arena: Arena, rng: np.random.Generator) -> AdversarialState:

@@ -10,6 +10,7 @@ from sojourn.data.buffer import Buffer
 from sojourn.data.demonstrations import Demonstrations, in_chunks
 from sojourn.data.sources import Source
 from sojourn.learners.cloning import Cloning
+from sojourn.learners.perception import STREAMS
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy import Policy
@@ -20,6 +21,8 @@ from sojourn.training.round import State, calls_of_round, policy_of, train_round
 from sojourn.training.run import Run
 
 UPDATES_PER_ROUND = 100
+DEARER = 4
+"""A policy with images or recurrence plans this many times fewer updates, each far dearer."""
 FEWEST_EPISODES = 5
 """With fewer, every episode is worth more for learning than for telling when to stop."""
 
@@ -72,16 +75,19 @@ class BehaviourCloning(Cloning):
             run.note(
                 f"A batch of {self.batch_size} exceeds the {rows} steps at hand, so some repeat."
             )
-        length = max(self.updates, self.epochs * rows // self.batch_size)
+        fewer = DEARER if blueprint.recurrent or blueprint.spaces.observations.pixels else 1
+        seen = STREAMS * self.span if blueprint.recurrent else self.batch_size
+        length = max(self.updates // fewer, self.epochs * rows // seen, 1)
+        patience = min(length, self.updates) // 4
         if charged and run.budget.steps_left < float("inf"):
             length = int(run.budget.steps_left)
-        updates = min(UPDATES_PER_ROUND, length)
+        updates = min(UPDATES_PER_ROUND // fewer, length)
 
         def source(steps: Step) -> Source:
             buffer = Buffer.holding(in_chunks(steps, blueprint.chunk))
             return self.replay(buffer, blueprint, updates, self.batch_size)
 
-        holdout = held_out and Holdout(lambda state: self._error(state, source(held_out)))
+        holdout = held_out and Holdout(lambda state: self._error(state, source(held_out)), patience)
         stage = Stage("clone", self, source(steps), length=length, charged=charged, holdout=holdout)
         start = self.zoomed(self.init(blueprint, run.rng), steps.action)
         return policy_of(self, run_stage(run, stage, State(observations, start)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from sojourn.core.step import Step, join
 from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.traces import with_past
 from sojourn.estimators.distance import VisitationDistance
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
@@ -62,7 +63,8 @@ def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
     """
     task, layout = problem.task, problem.demos.spaces.observations
     assert task is not None
-    target, random_play = problem.demos.transitions(), survey(run, task)
+    scales, random_play = problem.blueprint.time_scales, survey(run, task)
+    target = with_past(problem.demos.transitions(), scales)
     seen = Moments.of(known.steps.obs)
     floor = SMALLEST_SCALE**2 * Moments.of(random_play.obs).variance
     seen = seen._replace(variance=np.maximum(seen.variance, floor))
@@ -70,10 +72,11 @@ def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
     distance = VisitationDistance(target, lambda obs: layout.coarse(scaler(obs)), task.step_cap)
 
     def loss(episodes: Sequence[Episode]) -> float:
-        return distance([episode.steps for episode in episodes])
+        return distance([with_past(episode.steps, scales) for episode in episodes])
 
     judge = appoint_judge(run, task, loss, "distance", MARGIN, problem.blueprint.start)
     observations = problem.blueprint.scale(seen)
     typical = join([known.typical(), random_play]).seen(observations.scaler(layout.pixels))
+    typical = with_past(typical, scales)  # only its width matters
     blueprint = replace(problem.blueprint, typical=typical)
     return Arena(task, judge, target, observations, blueprint, typical)

@@ -1,0 +1,253 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sojourn
+from sojourn.parts import TD3, Adversarial
+from sojourn.training import loop
+from sojourn.training.checkpoint import read_checkpoint
+from sojourn.training.folder import RunFolder
+from tests.toys import LFS_POINTER, corridor, metrics, policy_bytes, recording, score
+
+SAVED = Path(__file__).parent / "saved"
+POLE = "InvertedPendulum-v5"
+SMALL_PPO = {"envs": 4, "horizon": 32, "epochs": 1, "batch_size": 64}
+OFF_POLICY = {"warmup": 128, "hidden": 16, "updates_per_step": 0.1, "capacity": 1000}
+
+
+class Killed(BaseException):
+    """Like SIGKILL, it gives the run no chance to save."""
+
+
+def within(prefix, settings):
+    return {f"{prefix}.{name}": value for name, value in settings.items()}
+
+
+def balance(obs):
+    return np.clip([obs @ [0.3, 8, 0.6, 1]], -3, 3)
+
+
+def broken_every(rounds, job, monkeypatch, stop=Killed):
+    """Run `job` to its end, stopping it after every so many rounds. Returns the stops too."""
+    real, count = loop._Loop._between_rounds, iter(range(1, 10**6))
+
+    def between_rounds(self):
+        if (turn := next(count)) % rounds == 0:
+            raise stop
+        real(self)
+        if turn % rounds == rounds - 3 and stop is Killed:
+            self._checkpoint()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop._Loop, "_between_rounds", between_rounds)
+        for stops in range(50):
+            try:
+                return sojourn.resume("broken", quiet=True) if stops else job(out="broken"), stops
+            except stop:
+                continue
+    raise AssertionError("it never finished")
+
+
+def outcome(run):
+    stages = read_checkpoint(run.path / "checkpoint.safetensors")["done"]
+    trials = [(row["steps"], row["return"]) for row in metrics(run) if "kept" in row]
+    return policy_bytes(run), run.steps, run.mean_return, trials, stages[-1]["outcome"]
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("ppo", {"settings": SMALL_PPO, "recurrent": True}),
+        ("sac", {"settings": OFF_POLICY, "history": 2}),
+        ("td3", {"settings": OFF_POLICY, "env": "Ant-v5", "max_episode_steps": 40}),
+        ("bc", {"env": None, "head": "flow", "chunk": 2}),
+        ("match", {"settings": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}),
+        ("match", {"states_only": True, "steps": 5000, "settings": {"cloning.updates": 900}}),
+        (
+            "match",
+            {
+                "states_only": True,
+                "recurrent": True,
+                "settings": {"solver_passes": 0} | within("learner", OFF_POLICY),
+            },
+        ),
+        *(
+            (name, {"settings": within("learner", SMALL_PPO)})
+            for name in ("gail", "gail-s", "gaifo")
+        ),
+        ("dac", {"settings": within("learner", OFF_POLICY)}),
+    ],
+)
+def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch):
+    job = sojourn.train
+    if method not in ("ppo", "sac", "td3"):
+        sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
+        job = partial(sojourn.imitate, "demos")
+    job = partial(job, **{"env": POLE, "method": method, "steps": 2600, "quiet": True} | options)
+    broken, stops = broken_every(9, job, monkeypatch)
+    assert stops >= 2
+    np.testing.assert_equal(outcome(broken), outcome(job()))
+
+
+def test_ctrl_c_loses_no_work(monkeypatch):
+    job = partial(sojourn.train, POLE, method="sac", steps=2200, settings=OFF_POLICY, quiet=True)
+    broken, stops = broken_every(4, job, monkeypatch, KeyboardInterrupt)
+    assert stops == 8, "each try went on from where the last one stopped"
+    np.testing.assert_equal(outcome(broken), outcome(job()))
+
+
+def test_an_environment_that_cannot_be_saved_starts_afresh_and_still_learns(monkeypatch):
+    job = partial(sojourn.train, corridor, method="sac", steps=4000, quiet=True)
+    broken, _ = broken_every(20, job, monkeypatch)
+    assert any("episodes start afresh" in note for note in broken.notes)
+    assert (broken.steps, score(broken) > 0.85) == (4032, True)
+
+
+def started_cloning():
+    """A process that has been cloning for long enough to have a checkpoint."""
+    np.savez("demos.npz", **recording())
+    line = "imitate demos.npz --method bc --steps 10000000 --settings holdout=0 --out run"
+    process = subprocess.Popen(
+        [sys.executable, "-m", "sojourn", *line.split()], stderr=subprocess.PIPE, text=True
+    )
+    while not Path("run/checkpoint.safetensors").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    return process
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_signals_save_and_exit_and_a_second_process_is_kept_out(stop, status):
+    process = started_cloning()
+    try:
+        with pytest.raises(sojourn.InputError, match="Another process"):
+            sojourn.resume("run")
+        with pytest.raises(sojourn.InputError, match="never overwritten"):
+            sojourn.imitate("demos.npz", out="run")
+        first = read_checkpoint(Path("run/checkpoint.safetensors"))["under_way"]
+        time.sleep(0.2)
+        process.send_signal(stop)
+        said = process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
+    assert (process.returncode, said.splitlines()[-1]) == (status, "To go on: sojourn resume run")
+    last = read_checkpoint(Path("run/checkpoint.safetensors"))["under_way"]
+    assert last["run"]["spent_steps"] > first["run"]["spent_steps"]
+    assert score("run") > 0.5
+
+
+def interrupted(job, monkeypatch):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop._Loop, "_between_rounds", stop)
+        with pytest.raises(KeyboardInterrupt):
+            job(out="run", quiet=True)
+
+
+@pytest.fixture
+def cloning(monkeypatch):
+    np.savez("demos.npz", **recording())
+    interrupted(job := partial(sojourn.imitate, "demos.npz", steps=600), monkeypatch)
+    return job
+
+
+def test_a_full_disk_harms_nothing_that_was_saved(cloning, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = {path: path.read_bytes() for path in Path("run").glob("*.safetensors")}
+    with monkeypatch.context() as patch:
+        patch.setattr(loop._Loop, "_between_rounds", lambda _: patch.setattr(os, "fsync", full))
+        with pytest.raises(OSError, match="No space"):
+            sojourn.resume("run", quiet=True)
+    assert len(before) == 2
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert policy_bytes(sojourn.resume("run", quiet=True)) == policy_bytes(cloning(quiet=True))
+
+
+def test_a_run_killed_before_any_checkpoint_starts_over_and_a_finished_one_stays(cloning):
+    for name in ("checkpoint", "policy"):
+        Path(f"run/{name}.safetensors").replace(f"run/.{name}.1.partial")
+    finished = sojourn.resume("run", quiet=True)
+    assert policy_bytes(finished) == policy_bytes(cloning(quiet=True))
+    assert not list(Path("run").glob("*.partial"))
+    assert sojourn.resume("run") == finished
+
+
+def test_changed_data_and_settings_are_flagged(cloning):
+    np.savez("other.npz", **recording(episodes=9))
+    with pytest.raises(sojourn.InputError, match="data_checksum changed"):
+        sojourn.resume("run", data="other.npz")
+    record = Path("run/run.json").read_text()
+    Path("run/run.json").write_text(record.replace('batch_size": 128', 'batch_size": 64'))
+    with pytest.raises(sojourn.InputError, match=r"batch_size changed: it was 128, and is now 64"):
+        sojourn.resume("run")
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "cause"),
+    [
+        ("checkpoint.safetensors", lambda content: content[:-9], "truncated"),
+        ("checkpoint.safetensors", lambda _: LFS_POINTER, "Git LFS"),
+        ("run.json", lambda content: content[:50], "truncated"),
+        ("run.json", lambda content: content.replace(b'n": 2', b'n": 3', 1), "Upgrade"),
+    ],
+)
+def test_damaged_and_newer_runs_are_refused(cloning, name, spoil, cause):
+    Path("run", name).write_bytes(spoil(Path("run", name).read_bytes()))
+    with pytest.raises(sojourn.InputError, match=f"{name}.*{cause}"):
+        sojourn.resume("run")
+
+
+def test_python_objects_are_asked_for_again(monkeypatch):
+    given = {"data": recording(), "env": lambda: corridor()}
+    given["method"] = Adversarial(TD3(warmup=64, hidden=(8,)))
+    interrupted(partial(sojourn.imitate, **given, steps=256), monkeypatch)
+    for name in given:
+        with pytest.raises(sojourn.InputError, match=rf"sojourn.resume\(run, {name}=...\)"):
+            sojourn.resume("run", **{key: given[key] for key in given.keys() - {name}})
+    assert sojourn.resume("run", **given, quiet=True).steps == 256
+
+
+@pytest.mark.parametrize("env", ["os:mkdir", "numpy:save", "run.planted:make"])
+def test_a_strangers_run_cannot_choose_code_to_run(env, monkeypatch):
+    interrupted(partial(sojourn.train, corridor, steps=256), monkeypatch)
+    Path("run/planted.py").write_text("open('sprung', 'w')")
+    folder = RunFolder.existing("run")
+    folder.record["call"]["arguments"] |= {"env": env, "env_kwargs": {"path": "sprung"}}
+    folder.update_record({})
+    folder.close()
+    with pytest.raises(sojourn.InputError, match="not trusted"):
+        sojourn.resume("run")
+    assert not Path("sprung").exists()
+
+
+def test_a_run_of_format_version_1_opens():
+    shutil.copytree(SAVED / "version1", "run")
+    assert sojourn.resume("run").steps == 300
+    assert score(sojourn.imitate(recording(), init="run", steps=1, quiet=True)) > 0.9
+    record = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(record | {"status": "running"}))
+    with pytest.raises(sojourn.InputError, match="--init"):
+        sojourn.resume("run")
+
+
+def test_a_run_of_format_version_2_resumes():
+    shutil.copytree(SAVED / "version2", "run")
+    before = read_checkpoint(Path("run/checkpoint.safetensors"))["under_way"]["run"]["spent_steps"]
+    run = sojourn.resume("run", data=SAVED / "version2.csv", quiet=True)
+    assert 0 < before < run.steps == 600
+    assert min(row["steps"] for row in metrics(run)[1:]) >= before
+    assert run.policy({"obs_level": 0.3})[0] == pytest.approx(-0.6, abs=0.1)
