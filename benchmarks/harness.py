@@ -92,6 +92,8 @@ def plain_return(policy, env, episodes=10):
     """The mean return in plain Gymnasium, with none of Sojourn's simulators involved."""
     env, totals = make(env), []
     for seed in range(10_000, 10_000 + episodes):
+        if hasattr(policy, "reset"):
+            policy.reset()
         (obs, _), total, ended = env.reset(seed=seed), 0.0, False
         while not ended:
             obs, reward, terminated, truncated, _ = env.step(policy(obs))

@@ -85,38 +85,6 @@ def boiler_expert(obs):
     return np.array([np.clip(demand, 2_000, 60_000), feed])
 
 
-class Fork(gymnasium.Env):
-    """Drive past a pillar, on either side. The action is the sideways speed; a crash earns 0.
-
-    Its demonstrator picks a side at random, so the mean of its actions heads for the pillar.
-    """
-
-    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
-    action_space = Box(-1, 1, (1,), np.float32)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.state = np.array([0.0, self.np_random.uniform(-0.3, 0.3)])
-        return self.state.copy(), {}
-
-    def step(self, action):
-        self.state += [0.1, 0.15 * np.clip(action[0], -1, 1)]
-        ahead, aside = self.state
-        crashed, passed = bool(0.55 < ahead < 0.85 and abs(aside) < 0.4), bool(ahead > 1.15)
-        return self.state.copy(), float(passed), crashed or passed, False, {"is_success": passed}
-
-
-class ForkExpert:
-    def __init__(self):
-        self.rng = np.random.default_rng(0)
-
-    def reset(self):
-        self.side = self.rng.choice([-0.6, 0.6])
-
-    def __call__(self, obs):
-        return np.clip(4 * (self.side - obs[1:]) + self.rng.normal(0, 0.05), -1, 1)
-
-
 def blinkered(env="Pendulum-v1", keep=(0, 1)):
     """A task that shows only some of its observation. By default, a pendulum without its speed."""
     inner, keep = gymnasium.make(env), list(keep)
@@ -170,6 +138,33 @@ def swing_up(obs):
     if cos > 0.85:
         return np.clip([-10 * np.arctan2(sin, cos) - 2 * speed], -2, 2)
     return np.clip([0.5 * speed * (15 * (1 - cos) - speed**2 / 2)], -2, 2)
+
+
+class Errand(gymnasium.Env):
+    """Shows a sign for one step, and pays for pushing that way fifty steps later."""
+
+    LENGTH = 50
+    observation_space = Box(-1, 1, (2,), np.float64)
+    action_space = Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.time = self.np_random.choice([-1.0, 1.0]), 0
+        return np.array([self.sign, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        last, due = self.time == self.LENGTH, self.time == self.LENGTH - 1
+        return np.array([0.0, due]), float(last and self.sign * action[0] > 0), last, False, {}
+
+
+class ErrandExpert:
+    def reset(self):
+        self.sign = 0
+
+    def __call__(self, obs):
+        self.sign = self.sign or obs[0]
+        return [self.sign * obs[1]]
 
 
 class Doors(gymnasium.Env):

@@ -1,7 +1,10 @@
+import inspect
 import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +13,10 @@ import pytest
 import sojourn
 from sojourn.cli import values
 from sojourn.cli.main import COMMANDS, main
+from sojourn.recipes import catalogue
+from sojourn.recipes.imitation.posing import plan
 from sojourn.training import loop
-from tests.toys import recording
+from tests.toys import corridor, recording
 
 OWN_MODULE = """
 import gymnasium, numpy as np
@@ -47,6 +52,33 @@ def test_a_users_own_module_from_recording_to_score(tmp_path):
     assert any((tmp_path / "cache" / "sojourn").iterdir()), "compiled programs are kept"
     scored = command("evaluate run --env rig:lab/Rig-v0 --json")
     assert json.loads(scored.stdout)["mean_return"] < 0
+
+
+def test_logs_in_and_a_model_out(capsys):
+    for run in (1, 2):
+        Path(f"run{run}.csv").write_text(f"level,valve\x1b[2J\n{run},0.5\n3,0.25\n")
+    columns = ["--obs", "level", "--action", "val*"]
+    assert main(["inspect", "run1.csv", "run2.csv", *columns]) == 0
+    assert "\x1b" not in capsys.readouterr().out
+    assert main(["convert", "run*.csv", "logs", *columns, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["episodes"], found["steps"], found["mean_return"]) == (2, 4, None)
+    for line in ("imitate logs --recurrent --steps 1 --out run", "resume run", "export run m.onnx"):
+        assert main(line.split()) == 0
+    assert "Order of obs: level" in capsys.readouterr().out
+
+
+def test_inspect_lists_the_methods_that_would_start():
+    for env, states_only in product((None, corridor), (False, True)):
+        data = recording(states_only=states_only)
+        found, started = sojourn.inspect(data), []
+        for method in catalogue.names("imitate"):
+            with suppress(sojourn.InputError):
+                given = dict.fromkeys(inspect.signature(plan).parameters, None)
+                given |= {"data": data, "env": env, "method": method, "simulator": "auto"}
+                plan(**given | {"reading": {}, "discrete": False})
+                started.append(method)
+        assert tuple(started) == (found.methods if env else found.methods_without_env)
 
 
 def test_help_imports_nothing_heavy():

@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 import sojourn
 from sojourn.cli import values
 from sojourn.core.errors import InputError, Terminated, TrainingError, unknown
-from sojourn.core.files import to_json
+from sojourn.core.files import printable, to_json
 from sojourn.core.machine import command_started
 from sojourn.recipes.options import Option
 
@@ -44,9 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 bad input, 130 after Ctrl-C, 143 after SIGTERM, 1 anything else."""
     started = command_started.set(time.monotonic())
     try:
-        print(_answer(list(sys.argv[1:] if argv is None else argv)))
+        print(printable(_answer(list(sys.argv[1:] if argv is None else argv))))
     except (InputError, TrainingError, OSError) as error:
-        print(f"sojourn: {error}", file=sys.stderr)
+        print(printable(f"sojourn: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         return 143 if isinstance(stop, Terminated) else 130
@@ -126,7 +126,8 @@ def _options(function: Callable[..., Any]) -> Iterator[tuple[str, tuple[Option, 
 def _annotation(option: Option, default: Any) -> Any:
     import tyro
 
-    hint = "" if default is None or default is False else None
+    required = default is inspect.Parameter.empty
+    hint = "(required)" if required else "" if default is None or default is False else None
     about = tyro.conf.arg(help=option.help, metavar=option.metavar or None, help_behavior_hint=hint)
     if option.form == "flag":
         return Annotated[bool, about]

@@ -39,6 +39,19 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
+def paths_in(data: Any) -> list[str]:
+    """A path, or a list of them as a shell leaves a glob. Anything else has none."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return (
+        list(map(os.fspath, items)) if all(isinstance(x, str | os.PathLike) for x in items) else []
+    )
+
+
+def printable(text: str) -> str:
+    """Names from a file must not be able to drive the terminal that shows them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
 def new_path(out: str | os.PathLike[str]) -> Path:
     """Where to write something that must not take the place of anything."""
     path = Path(out).expanduser()

@@ -57,6 +57,8 @@ class Field:
         except (KeyError, IndexError, TypeError):
             raise InputError(f"The observation has no field {self.name!r}.") from None
         value = np.asarray(observation)
+        if value.ndim == 0 and self.shape == (1,):  # a table's lone column
+            return value[None]
         if value.shape[max(value.ndim - len(self.shape), 0) :] != self.shape:
             what = f"field {self.name!r}" if self.path else "an observation"
             raise InputError(f"Expected {what} of shape {self.shape}, but got {value.shape}.")

@@ -118,7 +118,7 @@ class Spaces:
     @property
     def outline(self) -> tuple[Any, ...]:
         """What a policy and a task must agree on. A clone may know only some actions or bounds."""
-        shapes = {field.name: field.shape for field in self.observations.fields}
+        shapes = {field.name: field.shape or (1,) for field in self.observations.fields}
         return shapes, self.discrete, self.discrete or self.actions.size
 
     def to_json(self) -> dict[str, Any]:

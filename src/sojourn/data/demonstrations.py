@@ -42,7 +42,10 @@ class Demonstrations:
         obs, finals = (
             _encode(each, spaces.observations) for each in (recording.obs, recording.finals)
         )
-        action, notes = unit_actions(recording, spaces.actions)
+        actions, notes = spaces.actions, check_actions(recording, spaces.actions)
+        action = None if recording.actions is None else actions.to_unit(recording.actions)
+        if action is not None and isinstance(actions, ContinuousActions):
+            action = actions.features(action)
         steps = Step(obs, action, None, None, recording.terminated, recording.truncated)
         return cls(
             spaces, steps, finals, recording.has_final, episode_of_each(recording.ends), notes
@@ -195,7 +198,7 @@ def _bounded(actions: ContinuousActions, declared: Any, recorded: np.ndarray | N
                 f"--action-bounds {declared} leaves no action. "
                 f"Give LOW then HIGH, within {actions}."
             )
-    if recorded is not None and recorded[0].size == actions.size:
+    if recorded is not None and recorded[0].size == actions.size and np.isinf([low, high]).any():
         rows = recorded.reshape(len(recorded), -1)
         low = np.where(np.isfinite(low), low, np.minimum(rows.min(0), high))
         high = np.where(np.isfinite(high), high, np.maximum(rows.max(0), low))
@@ -253,12 +256,10 @@ def _encode(fields: Fields, observations: Observations) -> np.ndarray:
     )
 
 
-def unit_actions(
-    recording: Recording, actions: Actions
-) -> tuple[np.ndarray | None, tuple[str, ...]]:
-    recorded = recording.actions
-    if recorded is None:
-        return None, ()
+def check_actions(recording: Recording, actions: Actions) -> tuple[str, ...]:
+    """Refuses actions that the task cannot take, and remarks on those that it would clip."""
+    if (recorded := recording.actions) is None:
+        return ()
     width = 1 if isinstance(actions, DiscreteActions) else actions.size
     if recorded[0].size != width:
         raise _misfit(
@@ -275,12 +276,13 @@ def unit_actions(
                 f"its action at {locate(row, recording.terminated | recording.truncated)} is "
                 f"{recorded.flat[row]}, but the task's are {actions}.",
             )
-        return actions.to_unit(recorded), ()
-    unit = actions.to_unit(recorded)
-    inside = actions.features(unit)
-    beyond = int((abs(unit - inside) > 1e-5).sum())
+        return ()
+    (low, high), beyond = np.add(actions.unit_bounds, [[-1e-5], [1e-5]]), 0
+    for block in np.array_split(recorded, len(recorded) // 2**14 + 1):
+        unit = actions.to_unit(block)
+        beyond += int(np.count_nonzero((unit < low) | (unit > high)))
     note = (
-        f"{beyond} action values ({beyond / unit.size:.0%}) lie beyond the bounds, "
+        f"{beyond:,} action values ({beyond / recorded.size:.0%}) lie beyond the bounds, "
         "and are learned as the bound that they passed."
     )
-    return inside, (note,) if beyond else ()
+    return (note,) * bool(beyond)

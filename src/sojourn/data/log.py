@@ -134,7 +134,8 @@ def _last_successors(log: Log) -> tuple[np.ndarray, Fields]:
         is_final = boundaries_after(episode_lengths(log.ends) + 1)
     if is_final is not None:
         rows = np.flatnonzero(is_final)
-        finals, log.obs = take(log.obs, rows), take(log.obs, ~is_final)
+        finals = take(log.obs, rows)
+        log.obs = {name: _closed_up(array, is_final) for name, array in log.obs.items()}
         return rows - np.arange(len(rows)) - 1, finals
     if counts != {steps}:
         count = next(count for count in counts if count != steps)
@@ -148,6 +149,18 @@ def _last_successors(log: Log) -> tuple[np.ndarray, Fields]:
     log.ends[_not_continued(log) & (log.ends == 0)] = End.CUT
     last, next_obs, log.next_obs = np.flatnonzero(log.ends), log.next_obs, {}
     return last, take(next_obs, last)
+
+
+def _closed_up(array: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+    """Without some rows. An array that may be written to is the reader's own, and is reused."""
+    if not array.flags.writeable:
+        return array[~dropped]
+    size, kept = BLOCK // array[0].size + 1, 0
+    for start in range(0, len(array), size):
+        block = array[start : start + size][~dropped[start : start + size]]
+        array[kept : kept + len(block)] = block
+        kept += len(block)
+    return array[:kept]
 
 
 def _not_continued(log: Log) -> np.ndarray:

@@ -9,7 +9,7 @@ from sojourn.data.recording import About, End
 
 GAP = 1.75
 """A wait of this many usual strides means that a row is missing. Less is jitter."""
-MOSTLY = 0.8
+MOSTLY, SAMPLE = 0.8, 100_000
 
 
 def find_episodes(
@@ -22,12 +22,13 @@ def find_episodes(
     label = _combined(rows, labels)
     clock = None if clock is None else clock.astype(float, copy=False)
     order = _order(label, clock, about)
-    same = label[order][1:] == label[order][:-1]
+    label = label[order]
+    same = label[1:] == label[:-1]
     ends = np.append(~same, True) * np.int8(End.UNMARKED)
     if clock is None or not same.any():
         return order, ends
     waits = np.diff(clock[order])
-    stride = _typical(waits[same & (waits >= 0)])
+    stride = _typical(waits[:SAMPLE][same[:SAMPLE] & (waits[:SAMPLE] >= 0)])
     if not stride > 0:
         about.notes.append("The clock is too coarse to order rows by, so they stay as they are.")
         return order, ends
@@ -77,4 +78,4 @@ def _order(label: np.ndarray, clock: np.ndarray | None, about: About) -> Any:
 
 
 def _typical(waits: np.ndarray) -> float:
-    return float(np.median(waits[:: len(waits) // 10_000 + 1])) if len(waits) else np.nan
+    return float(np.median(waits[:SAMPLE])) if len(waits) else np.nan

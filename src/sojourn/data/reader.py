@@ -3,7 +3,7 @@
 import csv
 import glob
 import math
-import os
+import reprlib
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.files import first_bytes
+from sojourn.core.files import first_bytes, paths_in
 from sojourn.data.ends import settle_ends
 from sojourn.data.formats import d3rlpy, minari, robomimic
 from sojourn.data.formats.arrays import read_arrays
@@ -33,8 +33,11 @@ _DAMAGE = (BadZipFile, csv.Error, zlib.error, EOFError, OSError, LookupError, Ty
 def read_recording(data: Any, time_limit: float | None = None, **options: Any) -> Recording:
     """`time_limit` is the environment's. `options` are the fields of `Reading`."""
     reading = Reading.of(options)
-    if isinstance(data, str | os.PathLike):
-        name, paths = os.fspath(data), _locate(data)
+    if sources := paths_in(data):
+        name = sources[0] + f" and {len(sources) - 1} more" * (len(sources) > 1)
+        paths = sorted(
+            {path for each in sources for path in _locate(each)}, key=lambda p: natural(str(p))
+        )
         reading.several_files = len(paths) > 1
         parts = [_read_path(path, reading) for path in paths]
         with _blaming(name):
@@ -49,7 +52,7 @@ def read_recording(data: Any, time_limit: float | None = None, **options: Any) -
     return settle_ends(recording, time_limit, reading.ends)
 
 
-def _locate(data: str | os.PathLike[str]) -> list[Path]:
+def _locate(data: str) -> list[Path]:
     path = Path(data).expanduser()
     if path.is_file() or (path.is_dir() and _is_data_set(path)):
         return [path]
@@ -65,7 +68,7 @@ def _locate(data: str | os.PathLike[str]) -> list[Path]:
             f"{path} {problem or 'does not exist'}. Give a file, a data set's folder, a folder of "
             "episodes or a pattern such as 'logs/*.csv'."
         )
-    return sorted(found, key=lambda each: natural(str(each)))
+    return found
 
 
 def _is_data_set(folder: Path) -> bool:
@@ -106,7 +109,8 @@ def _from_file(path: Path, signature: bytes, reading: Reading) -> Log:
         return _from_hdf5(path, reading)
     from sojourn.data.formats.arrow import column_names, read_columns
     from sojourn.data.formats.delimited import open_delimited
-    from sojourn.data.formats.tables import Sheet, read_table
+    from sojourn.data.formats.sheet import Sheet
+    from sojourn.data.formats.tables import read_table
 
     if signature.startswith(b"\x93NUMPY"):
         with path.open("rb") as file:
@@ -151,12 +155,13 @@ def _from_memory(data: Any, reading: Reading) -> Log:
         return read_arrays(DictStore(data, reading))
     import pyarrow as pa
 
-    from sojourn.data.formats.tables import Sheet, read_table
+    from sojourn.data.formats.sheet import Sheet
+    from sojourn.data.formats.tables import read_table
 
     if isinstance(data, np.ndarray):
         return read_table(Sheet.of_array(data), reading)
     if hasattr(data, "__arrow_c_stream__"):
         return read_table(Sheet.of("data frame", pa.table(data)), reading)
     raise InputError(
-        f"data must be a path or a dict of arrays, or a data frame, not {type(data).__name__}."
+        f"DATA must be a path or a dict of arrays, or a data frame, not {reprlib.repr(data)}."
     )

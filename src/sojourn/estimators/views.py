@@ -1,17 +1,18 @@
 """Which parts of a step are compared."""
 
-import equinox as eqx
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step, change_gain
+from sojourn.networks.module import module, static
 
 VIEWS = ("s", "sa", "ss", "sas")
 TERMINAL_MARK = 3.0
 
 
-class View(eqx.Module):
+@module
+class View:
     """Steps to features: the state (s), then the action (a) and the change of state (s) if named.
 
     The change s' - s says as much as s', but on its own scale: in a finely stepped task s' is
@@ -19,8 +20,8 @@ class View(eqx.Module):
     """
 
     change_gain: Array
-    parts: str = eqx.field(static=True)
-    spaces: Spaces = eqx.field(static=True)
+    parts: str = static()
+    spaces: Spaces = static()
 
     @classmethod
     def fitted(cls, parts: str, spaces: Spaces, typical: Step, gain: float = 1.0) -> "View":

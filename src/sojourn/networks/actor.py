@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
@@ -13,13 +12,15 @@ from sojourn.maths.distributions import Categorical, Gaussian, SquashedGaussian
 from sojourn.networks import modes
 from sojourn.networks.encoder import Encoder
 from sojourn.networks.mlp import MLP
+from sojourn.networks.module import module, static
 
 LOG_STD_RANGE = (-5.0, 2.0)
 MULTIMODAL = ("mixture", "implicit", "flow")
 MOST_CHUNK = 64
 
 
-class Actor(eqx.Module):
+@module
+class Actor:
     """A network and the head that reads its output.
 
     categorical    logits of the discrete actions
@@ -31,9 +32,9 @@ class Actor(eqx.Module):
 
     network: MLP
     log_std: Array | None
-    head: str = eqx.field(static=True)
-    spaces: Spaces = eqx.field(static=True)
-    chunk: int = eqx.field(static=True, default=1)
+    head: str = static()
+    spaces: Spaces = static()
+    chunk: int = static(default=1)
     """How many steps' actions it chooses at once."""
     probes: Array | None = None
     """The fixed noise from which a generator acts."""
@@ -72,7 +73,7 @@ class Actor(eqx.Module):
     def __call__(self, features: Array) -> Any:
         if self.head in ("implicit", "flow"):
             generator = modes.Flow if self.head == "flow" else modes.Implicit
-            return generator(self.network, features, self.probes)
+            return generator.of(self.network, features, self.probes)
         out = self.network(features)
         match self.head:
             case "categorical":

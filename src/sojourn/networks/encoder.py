@@ -1,6 +1,5 @@
 """What a policy makes of its observations: it sees images, then recalls what came before."""
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -8,14 +7,16 @@ from sojourn.core.arrays import Array, namespace
 from sojourn.core.observations import Observations
 from sojourn.core.step import Step
 from sojourn.networks import vision
-from sojourn.networks.mlp import MLP
+from sojourn.networks.mlp import MLP, sigmoid
+from sojourn.networks.module import module, static
 from sojourn.networks.vision import Vision
 
 MOST_HISTORY = 64
 UNITS = 64
 
 
-class GRU(eqx.Module):
+@module
+class GRU:
     """A gated recurrent unit (Cho et al. 2014)."""
 
     from_input: MLP
@@ -35,12 +36,13 @@ class GRU(eqx.Module):
     def __call__(self, state: Array, x: Array) -> Array:
         xp, units = namespace(x), self.units
         new, old = self.from_input(x), self.from_state(state)
-        gates = 0.5 + 0.5 * xp.tanh(0.5 * (new[..., : 2 * units] + old[..., : 2 * units]))
+        gates = sigmoid((new + old)[..., : 2 * units])
         proposal = xp.tanh(new[..., 2 * units :] + gates[..., units:] * old[..., 2 * units :])
         return proposal + gates[..., :units] * (state - proposal)
 
 
-class Encoder(eqx.Module):
+@module
+class Encoder:
     """Standardised observations to features. All that it remembers is in a vector, the carry.
 
     A history is given as the newest frame and the changes between frames, since in a finely
@@ -51,8 +53,8 @@ class Encoder(eqx.Module):
     eyes: tuple[Vision, ...]
     change_gain: Array | None
     gru: GRU | None
-    history: int = eqx.field(static=True)
-    observations: Observations = eqx.field(static=True)
+    history: int = static()
+    observations: Observations = static()
 
     @classmethod
     def create(
@@ -87,7 +89,7 @@ class Encoder(eqx.Module):
             started, before = carry[..., :1], carry[..., 1 : 1 + width]
             change = xp.arcsinh(started * (frame - before) * self.change_gain)
             features = xp.concatenate([frame, change, carry[..., 1 + width : 1 + past]], axis=-1)
-            kept = [0 * started + 1, features[..., :past]]
+            kept = [xp.maximum(started, 1), features[..., :past]]
         if self.gru is not None:
             state = self.gru(carry[..., -self.gru.units :], features)
             features, kept = xp.concatenate([features, state], axis=-1), [*kept, state]

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
+from sojourn.networks.module import module, static
 
 ACTIVATIONS = ("relu", "tanh")
 
 
-class MLP(eqx.Module):
+@module
+class MLP:
     """Dense layers over the last axis. With NumPy weights and inputs it runs without compiling."""
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
-    activation: str = eqx.field(static=True)
-    layer_norm: bool = eqx.field(static=True)
+    activation: str = static()
+    layer_norm: bool = static()
 
     @classmethod
     def create(
@@ -52,15 +53,27 @@ class MLP(eqx.Module):
         return MLP(weights, biases, self.activation, self.layer_norm)
 
     def __call__(self, x: Array) -> Array:
-        if isinstance(x, jax.Array) and x.ndim > 2:  # XLA's gradients are faster over plain rows
-            return self(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+        return self.onward(_product(x, self.weights[0]) + self.biases[0])
+
+    def onward(self, x: Array) -> Array:
+        """From the first layer's sums to the output."""
         xp = namespace(x)
-        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            x = x @ weight + bias
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             if self.layer_norm:
                 x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-2) ** -0.5
-            x = xp.tanh(x) if self.activation == "tanh" else relu(x)
-        return x @ self.weights[-1] + self.biases[-1]
+            x = _product(xp.tanh(x) if self.activation == "tanh" else relu(x), weight) + bias
+        return x
+
+
+def _product(x: Array, weight: Array) -> Array:
+    if x.ndim > 2 and isinstance(x, jax.Array):  # XLA's gradients are faster over plain rows
+        return (x.reshape(-1, x.shape[-1]) @ weight).reshape(*x.shape[:-1], -1)
+    return x @ weight
+
+
+def sigmoid(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.sigmoid(x) if hasattr(xp, "sigmoid") else 0.5 + 0.5 * xp.tanh(0.5 * x)
 
 
 def relu(x: Array) -> Array:

@@ -3,7 +3,7 @@
 Each has a loss for cloning, and a deterministic `mode` that commits to one way of acting.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,9 @@ from sojourn.networks.mlp import MLP
 
 COMPONENTS = 5
 MIXTURE_LOG_STD = (-4.0, 0.0)
-PROBES, DRAWS = 8, 8
+PROBES, DRAWS = 8, 4
 """How many samples a generator makes to act, and for each step that it learns from."""
-FLOW_STEPS = 8
+FLOW_STEPS = 6
 
 
 class Mixture(NamedTuple):
@@ -42,58 +42,59 @@ class Mixture(NamedTuple):
         return -jax.nn.logsumexp(joint, axis=-1) - low * action.shape[-1]
 
 
-class Implicit(NamedTuple):
-    """Noise in, action out, trained by the energy score (Gneiting and Raftery 2007)."""
+class Generator(NamedTuple):
+    """A network of features and noise. The features' share is worked out once for all samples."""
 
     network: MLP
-    features: Array
+    from_features: Array
+    noise_weights: Array
     probes: Array
 
+    @classmethod
+    def of(cls, network: MLP, features: Array, probes: Array) -> Self:
+        first, width = network.weights[0], features.shape[-1]
+        from_features = features @ first[:width] + network.biases[0]
+        return cls(network, from_features[..., None, :], first[width:], probes)
+
+    @staticmethod
+    def draw(key: Array, action: Array) -> Array:
+        return jax.random.normal(key, (*action.shape[:-1], DRAWS, action.shape[-1]))
+
+
+class Implicit(Generator):
+    """Noise in, action out, trained by the energy score (Gneiting and Raftery 2007)."""
+
     def _samples(self, noise: Array) -> Array:
-        return self.network(_beside(self.features, noise))
+        return self.network.onward(self.from_features + noise @ self.noise_weights)
 
     def mode(self) -> Array:
         return _densest(self._samples(self.probes))
 
     def loss(self, action: Array, key: Array) -> Array:
-        noise = jax.random.normal(key, (*action.shape[:-1], DRAWS // 2, action.shape[-1]))
-        samples = self._samples(noise)
+        samples = self._samples(self.draw(key, action))
         miss = _length(samples - action[..., None, :])
         return (miss - _length(samples - jnp.roll(samples, 1, axis=-2)) / 2).mean(-1)
 
 
-class Flow(NamedTuple):
+class Flow(Generator):
     """Carries noise to an action along a learned velocity (Lipman et al. 2023)."""
 
-    network: MLP
-    features: Array
-    probes: Array
-
     def _velocity(self, point: Array, time: Array) -> Array:
-        clock = 0 * point[..., :1] + (4 * time - 2)
-        return self.network(
-            _beside(self.features, namespace(point).concatenate([point, clock], axis=-1))
-        )
+        from_time = (4 * time - 2) * self.noise_weights[-1]
+        return self.network.onward(self.from_features + from_time + point @ self.noise_weights[:-1])
 
     def mode(self) -> Array:
-        point = 0 * self.features[..., None, :1] + self.probes
+        point = self.probes
         for step in range(FLOW_STEPS):
             point = point + self._velocity(point, step / FLOW_STEPS) / FLOW_STEPS
         return _densest(point)
 
     def loss(self, action: Array, key: Array) -> Array:
         goal, (first, second) = action[..., None, :], jax.random.split(key)
-        noise = jax.random.normal(first, (*action.shape[:-1], DRAWS // 2, action.shape[-1]))
+        noise = self.draw(first, action)
         time = jax.random.randint(second, (*noise.shape[:-1], 1), 0, FLOW_STEPS) / FLOW_STEPS
         velocity = self._velocity(noise + time * (goal - noise), time)
         return ((velocity - (goal - noise)) ** 2).sum(-1).mean(-1)
-
-
-def _beside(features: Array, each: Array) -> Array:
-    """`[..., width]` features joined to each row of `[..., rows, size]`."""
-    features = features[..., None, :]
-    parts = [features + 0 * each[..., :1], each + 0 * features[..., :1]]
-    return namespace(features).concatenate(parts, axis=-1)
 
 
 def _length(vectors: Array) -> Array:

@@ -84,6 +84,9 @@ class Graph:
         order.insert(destination % x.ndim, order.pop(source))
         return self.node("Transpose", [x], x.example.transpose(order), perm=order)
 
+    def sigmoid(self, x: "Symbol") -> "Symbol":
+        return self.node("Sigmoid", [x], x.example)
+
     def __getattr__(self, name: str) -> Any:
         kind = _FUNCTIONS[name]
         return lambda *operands: self.elementwise(kind, getattr(np, name), *operands)

@@ -2,12 +2,12 @@
 
 import math
 
-import equinox as eqx
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.images import windows
 from sojourn.networks.mlp import MLP, relu
+from sojourn.networks.module import module
 
 GRID = 16
 """The first layer reads patches side by side, and leaves at most this many each way."""
@@ -15,7 +15,8 @@ CHANNELS = (16, 32)
 FEATURES = 3 * CHANNELS[-1]
 
 
-class Vision(eqx.Module):
+@module
+class Vision:
     """Two convolutions, then where each feature is and how strong (Finn et al. 2016).
 
     A convolution here is a dense layer over stacked windows, so it runs wherever `MLP` does.

@@ -1,7 +1,7 @@
 """The public functions that look at data and convert it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 from sojourn.recipes import options
 
@@ -76,7 +76,7 @@ def inspect(
 
 
 def convert(
-    data: options.Data,
+    data: Annotated[Any, options.DATA],
     out: Annotated[options.PathLike, options.DATA_SET._replace(positional=True)],
     env: options.OptionalEnv = None,
     *,

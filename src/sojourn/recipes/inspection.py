@@ -11,10 +11,10 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.observations import IMAGE_SIDE
 from sojourn.data.demonstrations import (
+    check_actions,
     check_observations,
     implied_observations,
     settle_spaces,
-    unit_actions,
 )
 from sojourn.data.names import listing
 from sojourn.data.reader import read_recording
@@ -60,13 +60,7 @@ class Examined:
             check_observations(recording, spaces.observations)
             self._observations = spaces.observations
             self._actions = None if recording.actions is None else spaces.actions
-            if (
-                self._task
-                or action_bounds is not None
-                or discrete
-                or recording.about.declared.action_space
-            ):
-                recording.about.problems += unit_actions(recording, spaces.actions)[1]
+            recording.about.problems += check_actions(recording, spaces.actions)
 
     def save(self, path: Path) -> None:
         from sojourn.data.writer import write_recording

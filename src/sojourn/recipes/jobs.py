@@ -75,7 +75,7 @@ def train(
 def resume(
     run: Annotated[options.PathLike, Option("A run folder.", "RUN", positional=True)],
     *,
-    data: Annotated[Any, Option("The run's data, if it has moved.", "DATA")] = None,
+    data: Annotated[Any, Option("The run's data, if it has moved.", "DATA", "words")] = None,
     env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
     env_kwargs: options.EnvKwargs = None,
     method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,

@@ -14,6 +14,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from sojourn.core.errors import InputError
+from sojourn.core.files import paths_in
 from sojourn.core.settings import number
 from sojourn.training.budget import Budget
 from sojourn.training.folder import RunFolder
@@ -102,10 +103,9 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Res
 
 def _plain(name: str, value: Any) -> Any:
     """`value` as JSON would give it back, or `NotImplemented` if it would not."""
-    if name in ("data", "init") and isinstance(value, str | os.PathLike):
-        return str(Path(value).expanduser().absolute())
-    if name == "data":
-        return NotImplemented
+    if name in ("data", "init") and value is not None:
+        paths = [str(Path(path).expanduser().absolute()) for path in paths_in(value)]
+        return paths[0] if len(paths) == 1 else paths or NotImplemented
     if name == "env" and callable(value):
         module, own_name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
         importable = module != "__main__" and getattr(sys.modules.get(module), own_name, 0) is value
@@ -115,7 +115,9 @@ def _plain(name: str, value: Any) -> Any:
         return os.fspath(item) if isinstance(item, os.PathLike) else item.tolist()
 
     try:
-        return json.loads(json.dumps(value, default=simplified, allow_nan=False))
+        # JSON has no infinity, but a bound may be given as a word.
+        text = json.dumps(value, default=simplified, allow_nan=name == "action_bounds")
+        return json.loads(text, parse_constant=str)
     except (AttributeError, TypeError, ValueError):
         return NotImplemented
 

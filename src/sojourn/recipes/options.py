@@ -75,10 +75,8 @@ ImageSize: TypeAlias = Annotated[
     Option("Shrink images to fit this many pixels each way; 42 by default.", "N", "number"),
 ]
 
-Data: TypeAlias = Annotated[
-    Any,
-    Option("A file, a data set's folder, a folder of episodes or a glob.", "DATA", positional=True),
-]
+DATA = Option("A file, a data set, a folder of episodes or a glob.", "DATA", positional=True)
+Data: TypeAlias = Annotated[Any, DATA._replace(form="words")]
 DATA_SET = Option("A new folder for the Minari data set, or a file that ends in .npz.", "OUT")
 ActionBounds: TypeAlias = Annotated[
     tuple[Any, Any] | None,

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from sojourn.core.files import printable
+
 SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -30,7 +32,7 @@ class Display:
         self._bar.start()
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)
 
     def show(self, stage: str, share: float | None, figures: Iterable[str]) -> None:
         """`share` is how much of the stage is done, where that is known."""

@@ -29,7 +29,9 @@ def read_columns(path: Path, names: Sequence[str], reading: Reading) -> pa.Table
     for chunk in (group.column(index) for group in groups for index in range(group.num_columns)):
         if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names):
             reading.claim(max(chunk.total_uncompressed_size, 4 * chunk.num_values))
-    return file.read(names)
+    # In batches, so that each can be freed as soon as it is converted.
+    batches = file.iter_batches(columns=names, use_threads=False)
+    return pa.Table.from_batches(batches, pa.schema(map(file.schema_arrow.field, names)))
 
 
 def _is_parquet(path: Path) -> bool:
@@ -39,7 +41,7 @@ def _is_parquet(path: Path) -> bool:
 def _parquet(path: Path) -> Any:
     from pyarrow.parquet import ParquetFile
 
-    return ParquetFile(path)
+    return ParquetFile(path, pre_buffer=False, buffer_size=2**16)
 
 
 def _stream(path: Path) -> Any:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from sojourn.core.errors import InputError
 
+PREVIEW = 20
 BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 TRUE = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar", "ja")
 FALSE = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar", "nein")
@@ -50,7 +51,18 @@ def to_numbers(
     text: pa.ChunkedArray, name: str, mark: str | None, where: Callable[[int], str]
 ) -> pa.Array:
     """Numbers, or lists of them, with null for a blank. Anything else is an error."""
-    cells = pc.utf8_lower(pc.utf8_normalize(text.combine_chunks(), "NFKC"))
+    # A column of words or dates fails on its first few cells, and flags are parsed once each.
+    _parsed(text[:PREVIEW].combine_chunks(), name, mark, where)
+    coded = text.dictionary_encode().combine_chunks()
+
+    def first_use(entry: int) -> str:
+        return where(pc.index(coded.indices, entry).as_py())
+
+    return _parsed(coded.dictionary, name, mark, first_use).take(coded.indices)
+
+
+def _parsed(text: pa.Array, name: str, mark: str | None, where: Callable[[int], str]) -> pa.Array:
+    cells = pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in _TIDYING:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     cells = pc.if_else(pc.is_in(cells, pa.array(BLANKS)), None, cells)

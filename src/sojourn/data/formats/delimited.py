@@ -16,7 +16,7 @@ from charset_normalizer import from_bytes
 
 from sojourn.core.errors import InputError
 from sojourn.data.formats.cells import BLANKS, decimal_mark, is_numeric
-from sojourn.data.formats.tables import Sheet
+from sojourn.data.formats.sheet import Sheet
 from sojourn.data.names import is_usual
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About

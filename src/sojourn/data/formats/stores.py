@@ -64,7 +64,8 @@ class DictStore(Store):
     def _load(self, key: str) -> np.ndarray:
         value = self._values[key]
         try:
-            self._values[key] = np.asarray(value)
+            self._values[key] = np.asarray(value).view()
+            self._values[key].flags.writeable = False  # it is still the caller's
         except ValueError:
             sizes = [len(row) if hasattr(row, "__len__") else 1 for row in value]
             row = next((row for row, size in enumerate(sizes) if size != sizes[0]), 0)
@@ -124,6 +125,7 @@ class Hdf5Store(Store):
 
         super().__init__(reading)
         self.file, self._h5py = file, h5py
+        self._opened: dict[str, Any] = {}
         names = []
 
         def visit(name: bytes, link: Any) -> None:
@@ -135,7 +137,7 @@ class Hdf5Store(Store):
         self.keys = [name for name in names if name not in groups]
 
     def layout(self, key: str) -> Layout:
-        array = self._h5py.h5d.open(self.file.id, key.encode())
+        array = self._opened[key] = self._h5py.h5d.open(self.file.id, key.encode())
         storage = array.get_create_plist()
         if storage.get_external_count() or storage.get_layout() == self._h5py.h5d.VIRTUAL:
             raise InputError(f"`{key}` is kept in another file. Copy it into this one.")
@@ -154,8 +156,7 @@ class Hdf5Store(Store):
         joined = np.empty((lengths.sum(), *shapes[0][1:]), np.result_type(*set(dtypes)))
         whole, kind = self._h5py.h5s.ALL, self._h5py.h5t.py_create(joined.dtype)
         for key, end, length in zip(keys, lengths.cumsum(), lengths, strict=True):
-            array = self._h5py.h5d.open(self.file.id, key.encode())
-            array.read(whole, whole, joined[end - length : end], kind)
+            self._opened.pop(key).read(whole, whole, joined[end - length : end], kind)
         return joined, lengths
 
     def episodes(self, prefix: str) -> dict[str, list[str]]:
