@@ -3,6 +3,8 @@
 Use them as `--env benchmarks.tasks:docking`, from the repository's root.
 """
 
+import warnings
+
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
@@ -87,7 +89,8 @@ def boiler_expert(obs):
 
 def blinkered(env="Pendulum-v1", keep=(0, 1)):
     """A task that shows only some of its observation. By default, a pendulum without its speed."""
-    inner, keep = gymnasium.make(env), list(keep)
+    with warnings.catch_warnings(action="ignore"):  # that v4 is out of date
+        inner, keep = gymnasium.make(env), list(keep)
     space = Box(-np.inf, np.inf, (len(keep),), inner.observation_space.dtype)
     return TransformObservation(inner, lambda obs: obs[keep], space)
 

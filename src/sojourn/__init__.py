@@ -7,7 +7,7 @@ from sojourn.recipes.evaluation import Evaluation, Export, evaluate, export, loa
 from sojourn.recipes.jobs import demo, imitate, resume, train
 from sojourn.training.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Evaluation",

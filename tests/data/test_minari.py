@@ -1,6 +1,7 @@
 """Minari's own library writes what is read here, and reads what is written."""
 
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import gymnasium
@@ -67,6 +68,13 @@ def test_declared_spaces_and_the_environment_are_used():
     collected(gymnasium.make("Pendulum-v1", max_episode_steps=5), "hdf5")
     found = sojourn.inspect("lab/made-v0/data/main_data.hdf5")
     assert (found.env, found.actions) == ("Pendulum-v1", "1 continuous in [-2, 2]")
+
+
+def test_a_downloaded_data_set_goes_by_its_id():
+    sojourn.record(lambda _: 0, "CartPole-v1", out="lab/played-v0", episodes=2)
+    Path("elsewhere").mkdir()
+    with chdir("elsewhere"):
+        assert sojourn.inspect("lab/played-v0").episodes == 2
 
 
 def test_text_is_skipped_with_a_note():

@@ -165,6 +165,7 @@ def test_spaces_are_inferred_or_declared():
 def test_a_timeouts_array_that_is_never_set_is_no_evidence():
     data = episodes(5, 3, 5) | {"timeouts": np.zeros(13)}
     assert np.flatnonzero(read_recording(data, time_limit=5).terminated).tolist() == [7]
+    assert read_recording(episodes(50, 50) | {"timeouts": np.zeros(100)}).terminated.sum() == 2
 
 
 @pytest.mark.parametrize(("time_limit", "terminated"), [(None, 2), (500, 2), (40, 1)])

@@ -101,6 +101,9 @@ def test_any_number_survives(values, marks, form):
         (CLEAN.replace("obs_pressure", "obs_temp"), "two columns are named obs_temp"),
         (CLEAN.replace("obs_", ""), "temp, pressure.*--obs"),
         ("episode;obs;action\n0;1,250;1\n0;2,500;0\n", "'1,250'.*--decimal"),
+        ("episode;obs;action\n0;1.250;1\n0;2.500;0\n", "'1.250'.*--decimal"),
+        ("obs,action,reward\n1,0.5,\n2,0.5,3\n", "`rewards` holds NaN.*line 2"),
+        ("obs,action,reward\n1,0.5,3\n2,,3\n", "`actions` holds NaN.*line 3"),
         ("batch,obs,action\n" + "a,1,2\n" * 3 + "b,1,2\n" * 3, "--episode batch"),
         ('#{"t_start": 1}\nr,l,t\n9.0,9,0.1\n', "monitor file"),
         (HEADER, "no rows"),
@@ -118,6 +121,11 @@ def test_the_user_can_name_the_columns_and_the_decimal_mark():
     assert recording.obs[""].tolist() == [[3, 1.25], [4, 2.5], [5, 1]]
     assert (recording.actions.dtype, recording.mean_return) == (np.int64, 3.5)
     assert read(text, obs="*", decimal=".", **options).obs[""][0].tolist() == [1250, 3]
+
+
+def test_a_decimal_comma_is_found_after_many_rows_of_whole_numbers():
+    recording = read("obs;action\n" + "0;1\n" * 300 + "1,250;0\n0,5;1\n")
+    assert recording.obs[""][-2:].tolist() == [[1.25], [0.5]]
 
 
 def test_names_are_words_and_numbered_columns_go_by_number():
@@ -146,6 +154,7 @@ def test_gaps_repeats_and_restarts_of_the_clock():
     assert timed([0, 1, 2, 3, 0, 1, 2, 0, 1]).lengths.tolist() == [4, 3, 2]
     joined = timed([0, 1, 2, 3, 4, 5] * 3, [0] * 6 + [1] * 6 + [0] * 6)
     assert joined.lengths.tolist() == [6, 6, 6]
+    assert timed(np.random.default_rng(0).lognormal(0, 0.5, 200).cumsum()).episodes == 1
     jittery = timed(np.r_[:10, 0.01:10, 0.02:10])
     assert jittery.lengths.tolist() == [10, 10, 10]
 

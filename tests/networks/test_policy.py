@@ -101,3 +101,11 @@ def test_a_bad_observation_gets_no_action(obs, message):
 def test_a_file_of_format_version_1_gives_the_actions_that_it_always_did():
     policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version1.safetensors")
     assert policy([1, 2]) == pytest.approx([-0.035192, -0.004255, -0.033515], abs=1e-5)
+
+
+def test_a_file_of_format_version_2_gives_the_actions_that_it_always_did():
+    """It has an image, a history, a recurrent unit, a flow head and chunks."""
+    policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version2.safetensors")
+    image = np.arange(144).reshape(12, 12, 1) % 3
+    actions = [policy({"camera": image, "speed": [speed]})[0] for speed in (0, 0.5, 1)]
+    assert actions == pytest.approx([-24.5152, 28.7361, 13.1455], abs=1e-2)

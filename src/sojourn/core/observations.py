@@ -17,6 +17,7 @@ MOST_FEATURES = 4096
 """Besides images. These go to dense layers, so more would be slow and would not learn."""
 MOST_PIXELS = 2**16
 """Counting every channel of every image, once they are shrunk."""
+MOST_GIVEN = 2**23
 IMAGE_SIDE, COARSE_SIDE = 42, 16
 
 Route: TypeAlias = tuple[str | int, ...]
@@ -114,9 +115,11 @@ class Observations:
 
     def checked(self) -> "Observations":
         pixels = sum(field.size for field in self.fields if field.pool)
+        given = sum(math.prod(field.shape) for field in self.fields)
         for count, limit, what, remedy in (
             (self.size - pixels, MOST_FEATURES, "numbers besides images", "Give fewer"),
             (pixels, MOST_PIXELS, "pixel values", "Lower --image-size"),
+            (given, MOST_GIVEN, "values as they are given", "Give smaller images"),
         ):
             if count > limit:
                 raise InputError(

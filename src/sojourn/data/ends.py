@@ -53,8 +53,11 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
     kinds, lengths = recording.ends[vague], np.bincount(episode, recording.lengths)[episode][vague]
     alike = len(lengths) > 1 and np.ptp(lengths) == 0
     why, stated = "the time limit", limit is not None
-    if (evident := _evident_limit(lengths)) and (
-        limit is None or (evident < limit and evident % ROUND == 0 and not alike)
+    guessing = kinds != End.CLAIMED
+    if (
+        guessing.all()
+        and (evident := _evident_limit(lengths))
+        and (limit is None or (evident < limit and evident % ROUND == 0 and not alike))
     ):
         limit, why = evident, "what is evidently a time limit"
     # An episode that lacks some rows was longer than it looks.
@@ -69,7 +72,7 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
     # With no flag, only a length that stands out suggests that the task ended an episode.
     stands_out = limit is not None and not alike and (~at_limit[:-1]).any()
     terminal = ~at_limit & ((kinds != End.UNMARKED) | stands_out)
-    if terminal.any():
+    if (terminal & guessing).any():
         about.notes.append(
             f"{'The others' if at_limit.any() else 'Episodes'} count as ended by the task "
             f"({terminal.sum():,} of {recording.episodes:,}). "

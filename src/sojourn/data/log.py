@@ -43,16 +43,12 @@ def mark_ends(flags: Mapping[str, np.ndarray], boundaries: np.ndarray) -> np.nda
     """`End` codes from the layout's boundaries and any `terminals`, `timeouts` and `dones`."""
     ends = boundaries * np.int8(End.TIMEOUT if flags else End.UNMARKED)
     timeouts = flags.get("timeouts", np.zeros_like(boundaries))
-    # A column that is never set is no evidence that the file tells the two kinds apart.
-    tells = timeouts.any()
+    terminal = End.TERMINAL if timeouts.any() else End.CLAIMED if "timeouts" in flags else None
     if "dones" in flags:
-        vague = End.FLAGGED if "timeouts" in flags else End.DONE
-        ends[flags["dones"]] = (
-            End.TIMEOUT if "terminals" in flags else End.TERMINAL if tells else vague
-        )
+        ends[flags["dones"]] = End.TIMEOUT if "terminals" in flags else terminal or End.DONE
     ends[timeouts] = End.TIMEOUT
     if "terminals" in flags:
-        ends[flags["terminals"]] = End.TERMINAL if tells else End.FLAGGED
+        ends[flags["terminals"]] = terminal or End.FLAGGED
     return ends
 
 

@@ -13,7 +13,9 @@ _PREFIXES = {
     "obs": ("observations?|obs", "states?", r"s(?=[_ ]?\d)", r"x(?=[_ ]?\d)"),
     "action": ("actions?|acts?", "controls?|ctrl", r"[au](?=[_ ]?\d|$)"),
 }
-_NOT_AN_ACTION = re.compile(r"prob|logp|logit|mask|dist|name|space|value_?est", re.IGNORECASE)
+_NOT_AN_ACTION = re.compile(
+    r"(log_?p|probs?|probabilit(y|ies)|logits?|masks?|dist|name|space)(?![a-z])", re.IGNORECASE
+)
 _ID = "(id|index|idx|number|num|no|nr)?"
 _WHOLE_NAMES = {
     "reward": ("(next)?(rewards?|rews?)", "r"),
@@ -109,7 +111,7 @@ def usual(role: str, names: Sequence[str]) -> list[str]:
 
 
 def is_usual(name: str) -> bool:
-    return any(usual(role, [name]) for role in (*_PREFIXES, *_WHOLE_NAMES))
+    return name[:1].isalpha() and any(usual(role, [name]) for role in (*_PREFIXES, *_WHOLE_NAMES))
 
 
 def matching(patterns: Sequence[str], names: Sequence[str], option: str) -> list[str]:

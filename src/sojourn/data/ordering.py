@@ -28,12 +28,17 @@ def find_episodes(
     if clock is None or not same.any():
         return order, ends
     waits = np.diff(clock[order])
-    stride = _typical(waits[:SAMPLE][same[:SAMPLE] & (waits[:SAMPLE] >= 0)])
+    usual = waits[:SAMPLE][same[:SAMPLE] & (waits[:SAMPLE] >= 0)]
+    stride = _typical(usual)
     if not stride > 0:
         about.notes.append("The clock is too coarse to order rows by, so they stay as they are.")
         return order, ends
     ends[:-1][same & (waits < 0)] = End.UNMARKED
-    repeats, gaps = same & (waits == 0), same & (waits > GAP * stride)
+    longest = GAP * stride
+    if np.mean(abs(usual / stride - np.round(usual / stride)) > 0.2) > 1 - MOSTLY:
+        longest = 10 * np.quantile(usual, 0.9)
+        about.notes.append(f"The clock is irregular, so only a wait over {longest:.3g} is a gap.")
+    repeats, gaps = same & (waits == 0), same & (waits > longest)
     ends[:-1][repeats] = End.GAP
     ends[:-1][gaps] = End.GAP if labels else End.CUT
     for found, what in ((repeats, "repeats"), (gaps, f"skips more than its usual {stride:g}")):

@@ -3,6 +3,8 @@
 import csv
 import glob
 import math
+import os
+import re
 import reprlib
 import zlib
 from collections.abc import Iterator, Mapping
@@ -54,6 +56,11 @@ def read_recording(data: Any, time_limit: float | None = None, **options: Any) -
 
 def _locate(data: str) -> list[Path]:
     path = Path(data).expanduser()
+    downloaded = (
+        Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
+    )
+    if not path.exists() and re.search(r"-v\d+$", data) and downloaded.is_dir():
+        path = downloaded
     if path.is_file() or (path.is_dir() and _is_data_set(path)):
         return [path]
     if path.is_dir():

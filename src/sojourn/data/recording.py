@@ -30,6 +30,8 @@ class End(IntEnum):
     DONE = 7
     UNMARKED = 8
     """The layout starts a new episode, and gives no reason."""
+    CLAIMED = 9
+    """Called terminal by a file that has a flag for time limits, but never sets it."""
 
 
 class Declared(NamedTuple):

@@ -136,7 +136,7 @@ def _check_is_users_own(env: Any, run: Path) -> None:
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     barred = [Path(place).resolve() for place in (str(run), *installed * name.isidentifier())]
     lies_there = (Path(place).resolve().is_relative_to(bar) for place in places for bar in barred)
-    if any(lies_there) or module.partition(".")[0] in sys.stdlib_module_names:
+    if any(lies_there) or module.partition(".")[0] in {"sojourn", *sys.stdlib_module_names}:
         raise InputError(
             f"{run} names the code {env!r} as its environment, and a file alone is not trusted "
             "to. If that is right, pass it again as --env."

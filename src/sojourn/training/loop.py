@@ -178,7 +178,7 @@ class _Loop:
     def _share_spent(self) -> float:
         used = time.monotonic() - self._started
         # One round may be in flight, and the last check of held-out episodes costs another.
-        left = self._run.seconds_to_learn - 2 * used / max(self._at.rounds, 1)
+        left = self._run.seconds_to_learn - 2 * used / (self._at.rounds or math.inf)
         return max(self._at.count / self._at.length, used / (used + left) if left > 0 else 1)
 
     def _checkpoint(self) -> None:
@@ -207,10 +207,8 @@ class _Loop:
 
     def restore(self, saved: dict[str, Any]) -> None:
         stage, acting = self._stage, self._stage.interaction
-        self._at, self._started = (
-            _Position(**saved["position"]),
-            time.monotonic() - saved["seconds"],
-        )
+        self._at = _Position(**saved["position"])
+        self._started = time.monotonic() - saved["seconds"]
         self._state = jax.device_put(shaped_like(self._state, saved["state"]))
         self._policy = put_together(*saved["acting_policy"])
         self._pending = {} if saved["in_flight"] else None

@@ -26,25 +26,34 @@ _TIDYING = (
     (r"\x{2019}", "'"),
     (r"""^[\s"'=\x{200b}\x{feff}]+|[\s"\x{200b}]+$""", ""),
 )
+_NUMERIC = re.compile(r"""[\s"'=\[(]*[-+.,]*\d[-+.,;\d\seE\[\]')%"]*""")
 _LIST = r"^(array\(|tensor\()?[\[(]"
 
 
 def is_numeric(cell: str) -> bool:
     """Whether a cell holds a number or a list of them."""
-    cell = normalize("NFKC", cell).strip(" \t\xa0\"'=[]()%").replace("\u2212", "-")
-    return bool(re.fullmatch(r"[-+.,]*\d[-+.,;\d\seE\[\]']*", cell))
+    plain = cell if cell.isascii() else normalize("NFKC", cell).replace("\u2212", "-")
+    return bool(_NUMERIC.fullmatch(plain))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that these cells use, or None if they could be read either way."""
-    votes, in_doubt = dict.fromkeys(_READS_AS, 0), False
-    for cell in (normalize("NFKC", cell).strip(" ()%-\u2212") for cell in cells):
-        if "," in cell or "." in cell:
-            marks = [mark for mark, pattern in _READS_AS.items() if pattern.fullmatch(cell)]
-            in_doubt |= len(marks) == 2 and "," in cell
-            for mark in marks:
-                votes[mark] += len(marks) == 1
-    return None if in_doubt and not any(votes.values()) else max(votes, key=votes.__getitem__)
+    """The mark that these cells use, or None if nothing tells: 1,234 could be read either way."""
+    votes = dict.fromkeys(_READS_AS, 0)
+    for cell in cells:
+        cell = normalize("NFKC", cell).strip(" ()%-\u2212")
+        marks = [mark for mark, pattern in _READS_AS.items() if pattern.fullmatch(cell)]
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+            if votes[marks[0]] > PREVIEW:
+                break
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def ambiguous(cell: str, place: str) -> InputError:
+    return InputError(
+        f"cannot tell whether the mark in {cell!r} ({place}) sets off decimals or thousands. "
+        "Name the decimal mark with --decimal , or --decimal ."
+    )
 
 
 def to_numbers(
@@ -52,7 +61,8 @@ def to_numbers(
 ) -> pa.Array:
     """Numbers, or lists of them, with null for a blank. Anything else is an error."""
     # A column of words or dates fails on its first few cells, and flags are parsed once each.
-    _parsed(text[:PREVIEW].combine_chunks(), name, mark, where)
+    if mark is not None:
+        _parsed(text[:PREVIEW].combine_chunks(), name, mark, where)
     coded = text.dictionary_encode().combine_chunks()
 
     def first_use(entry: int) -> str:
@@ -87,11 +97,11 @@ def _scalars(cells: pa.Array, name: str, mark: str | None, where: Callable[[int]
         cells = pc.if_else(pc.is_in(cells, pa.array(words)), value, cells)
     percent = pc.ends_with(cells, "%")
     cells = pc.utf8_rtrim(cells, " %")
-    if mark is None and (row := pc.index(pc.match_substring(cells, ","), True).as_py()) >= 0:
-        raise InputError(
-            f"cannot tell whether the comma in {cells[row].as_py()!r} ({where(row)}, column "
-            f"{name}) marks decimals or thousands. Say which with --decimal , or --decimal ."
-        )
+    commas = pc.match_substring(cells, ",")
+    if mark is None and (row := pc.index(commas, True).as_py()) >= 0:
+        mark = decimal_mark(cell.as_py() for cell in cells.filter(commas))
+        if mark is None:
+            raise ambiguous(cells[row].as_py(), f"{where(row)}, column {name}")
     mark = mark or "."
     readable = pc.match_substring_regex(cells, f"^({_NUMBER[mark]}|[-+]?(inf|infinity|nan))$")
     if (row := pc.index(readable, False).as_py()) >= 0:

@@ -15,7 +15,7 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from sojourn.core.errors import InputError
-from sojourn.data.formats.cells import BLANKS, decimal_mark, is_numeric
+from sojourn.data.formats.cells import BLANKS, ambiguous, decimal_mark, is_numeric
 from sojourn.data.formats.sheet import Sheet
 from sojourn.data.names import is_usual
 from sojourn.data.reading import Reading
@@ -24,6 +24,7 @@ from sojourn.data.recording import About
 DELIMITERS = "\t;|, "
 """In order of preference: a comma or a space may also lie inside a number."""
 HEAD_BYTES, HEAD_ROWS = 2**20, 200
+_PLAIN = re.compile(r"\s*[-+.,\deE]+\s*")
 TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt")
 STATISTICS = ("mean", "average", "avg", "count", "min", "max")
 """A row that starts with one of these and leaves some cells empty is no step either."""
@@ -54,6 +55,12 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
             "Record the observations and actions themselves."
         )
     mark = reading.decimal or decimal_mark(cell for row in layout.sample for cell in row)
+    if mark is None and layout.delimiter == ";":  # a sign of a place where 1.234 is a thousand
+        dotted = (
+            cell for row in layout.sample for cell in row if re.fullmatch(r"-?\d+\.\d{3}", cell)
+        )
+        if cell := next(dotted, None):
+            raise ambiguous(cell, "in the first rows")
     if mark == ",":
         about.notes.append("Numbers are read with a decimal comma.")
 
@@ -74,7 +81,7 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
 
 def _layout(text: str) -> Layout:
     """Of the delimiters that split rows into several numbers, the first with a header to match."""
-    found = [layout for delimiter in DELIMITERS if (layout := _split_by(text, delimiter))]
+    found = [layout for each in DELIMITERS if each in text and (layout := _split_by(text, each))]
     if not found:
         raise InputError(
             "it holds no rows of numbers, and is in no binary format that Sojourn reads. "
@@ -109,7 +116,7 @@ def _header_and_start(rows: list[list[str]]) -> tuple[list[str], int] | None:
     if not (most := max(numbers, default=0)):
         return None
     full = [at for at, count in enumerate(numbers) if count > most / 2]
-    known = [sum(map(is_usual, row)) for row in rows[: full[0] + 1]]
+    known = [sum(is_usual(cell.strip("# ")) for cell in row) for row in rows[: full[0] + 1]]
     if max(known) > 1:  # it may look like data, if it numbers most of its columns
         header = known.index(max(known))
     elif max(filled[: full[0]], default=0) > max(most / 2, 1):
@@ -152,9 +159,10 @@ def _read_regular(
 
 def _holds_numbers(layout: Layout, name: str) -> bool:
     place = layout.names.index(name)
-    cells = [row[place] for row in layout.sample if len(row) > place and row[place].strip()]
-    plain = sum(bool(re.fullmatch(r"\s*[-+.,\deE]+\s*", cell)) for cell in cells)
-    return plain > len(layout.sample) / 2
+    rows = layout.sample[:: len(layout.sample) // 20 + 1]
+    return (
+        sum(len(row) > place and bool(_PLAIN.fullmatch(row[place])) for row in rows) > len(rows) / 2
+    )
 
 
 def _read_irregular(

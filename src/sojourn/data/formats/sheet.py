@@ -71,6 +71,8 @@ class Cells:
         usable = pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64())
         if usable or is_list(column.type):
             return column
+        if not (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
+            raise InputError(f"column {name} holds {column.type}, not numbers. Leave it out.")
         return pa.array(to_array(column, name).astype(float))
 
     def values(self, name: str) -> np.ndarray:
@@ -115,7 +117,9 @@ class Cells:
         try:
             column = self.numbers(name)
         except InputError:
-            text = pc.utf8_trim_whitespace(self._columns[name]).combine_chunks()
+            if pa.types.is_nested((column := self._columns[name]).type):
+                raise
+            text = pc.utf8_trim_whitespace(column.cast(pa.string())).combine_chunks()
             column = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode().indices
         labels = to_array(column, name).reshape(len(self.rows), -1)[:, 0]
         if not (blank := np.isnan(labels)).any():

@@ -48,12 +48,9 @@ def read_table(sheet: Sheet, reading: Reading) -> Log:
     obs, actions, rewards, following = cells.matrices(
         roles.obs, roles.action, roles.reward, roles.next_obs
     )
-    about.columns, ends = (
-        Columns(obs[1], actions[1]),
-        _with_flags(ends, flags, labelled=bool(labels)),
-    )
-    rows = _Rows(cells.rows, None, obs[0], actions[0], rewards[0], following[0])
-    rows = rows.take(order)._replace(ends=ends)
+    about.columns = Columns(obs[1], actions[1])
+    rows = _Rows(cells.rows, None, obs[0], actions[0], rewards[0], following[0]).take(order)
+    rows = rows._replace(ends=_with_flags(ends, flags, labelled=bool(labels)))
     if condition:
         rows = _until(rows, met[order], about, str(reading.until))
     return _aligned(rows, sheet, reading.alignment)
@@ -69,7 +66,10 @@ def _note_roles(about: About, roles: Roles, spare: list[str]) -> None:
 
 def _ask_for_episodes(cells: Cells, suspects: list[str], about: About) -> None:
     for name in suspects:
-        labels = cells.labels(name, strict=False)
+        try:
+            labels = cells.labels(name, strict=False)
+        except ValueError:  # images, ragged lists and the like label nothing
+            continue
         runs = np.count_nonzero(labels[1:] != labels[:-1]) + 1
         if 1 < runs <= len(labels) / 3 and runs == len(np.unique(labels)):
             raise InputError(
@@ -119,34 +119,25 @@ def _until(rows: _Rows, met: np.ndarray, about: About, condition: str) -> _Rows:
 
 def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> Log:
     """Put each action and reward on the row of the observation that it was taken in."""
-    notes = sheet.about.notes
-    last = rows.ends != 0
-    first = np.roll(last, 1)
-    starts = np.roll(last & (rows.ends != End.GAP), 1)
-    late = [
-        name
-        for name in ("actions", "rewards")
-        if (array := getattr(rows, name)) is not None
-        and (alignment == "after" or (alignment is None and _blank(array[starts & ~last])))
-    ]
+    about, last = sheet.about, rows.ends != 0
+    present = [name for name in ("actions", "rewards") if getattr(rows, name) is not None]
+    late = {"after": present, "before": [], None: _stored_late(rows, present)}[alignment]
+    final = last if late else _closing_rows(rows)
     if late:
-        moved = {name: np.roll(getattr(rows, name), -1, axis=0) for name in late}
-        rows, final = rows._replace(**moved), last
-        notes.append(
+        rows = rows._replace(**{name: np.roll(getattr(rows, name), -1, axis=0) for name in late})
+        about.notes.append(
             f"The {' and '.join(late)} on a row led to its observation, so they are moved up "
             "one row, and each episode's last row is its final observation."
         )
-    elif (acted := rows.actions if rows.actions is not None else rows.rewards) is not None:
-        final = np.zeros_like(last)
-        final[last] = np.isnan(acted[last]).reshape(last.sum(), -1).all(1)
-        closing = f" {final.sum():,} rows without one are final observations." * bool(final.any())
-        notes.append(
-            "A row's action counts as taken in that row's observation; if it led to it, pass "
-            f"--alignment after.{closing}"
+    elif rows.actions is not None and alignment is None:
+        about.notes.append(
+            "A row's action counts as taken in that row's observation. If it led to it, pass "
+            "--alignment after."
         )
-    else:
-        final = np.zeros_like(last)
-    if (lone := final & first).any():
+    if final.any() and not late:
+        about.notes.append(f"Last rows with no action are final observations ({final.sum():,}).")
+    if (lone := final & np.roll(last, 1)).any():
+        about.problems.append(f"Observations that no step touches are left out ({lone.sum():,}).")
         rows, final = rows.take(~lone), final[~lone]
     if not final.any():
         following = {} if rows.next_obs is None else {"": rows.next_obs}
@@ -156,8 +147,24 @@ def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> Log:
     return _log(sheet, steps.take(~final), rows.obs, is_final=final)
 
 
-def _blank(array: np.ndarray) -> bool:
-    return bool(array.size) and bool(np.isnan(array).all())
+def _stored_late(rows: _Rows, present: list[str]) -> list[str]:
+    """What is blank on every episode's first row. One blank alone could be an accident."""
+    last = rows.ends != 0
+    starts = np.roll(last & (rows.ends != End.GAP), 1) & ~last
+    late = [name for name in present if np.isnan(getattr(rows, name)[starts]).all()]
+    closes_blank = rows.actions is not None and np.isnan(rows.actions[-1]).all()
+    return late if starts.any() and len(late) * starts.sum() + closes_blank > 1 else []
+
+
+def _closing_rows(rows: _Rows) -> np.ndarray:
+    """Episodes' last rows that hold an observation, and neither an action nor a reward."""
+    last, final = np.flatnonzero(rows.ends), np.zeros(len(rows.ends), bool)
+    if rows.actions is not None:
+        unpaid = True if rows.rewards is None else ~np.nan_to_num(rows.rewards[last]).any(1)
+        final[last] = np.isnan(rows.actions[last]).reshape(len(last), -1).all(1) & unpaid
+    elif rows.rewards is not None:
+        final[last] = np.isnan(rows.rewards[last]).all(1)
+    return final
 
 
 def _log(sheet: Sheet, rows: _Rows, obs: np.ndarray, **more: Any) -> Log:

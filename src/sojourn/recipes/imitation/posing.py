@@ -77,7 +77,8 @@ def plan(
         "policy": outline(blueprint),
         "settings": values(imitator),
     }
-    notes += [] if method else [_reason_for_default(problem)]
+    if not method or (name == "match" and blueprint.only_clones):
+        notes.append(_reason_for_default(problem))
     columns = (
         recording.about.columns if any(recording.about.columns) or not start else start.columns
     )
