@@ -10,6 +10,7 @@ from sojourn.training.round import State
 
 PROGRESS = 0.01
 """The relative fall in the error that counts as still improving."""
+RISEN = 1.25
 SLACK = 0.05
 """A later state is preferred unless it is this much worse. A few episodes make a noisy measure."""
 
@@ -21,6 +22,8 @@ class Holdout:
     error_of: Callable[[State], float]
     patience: int
     """The fewest updates to wait for progress."""
+    waits_out_plateaus: bool = False
+    """Stop only once the error has risen. A memory can learn nothing for long, then all at once."""
     kept: State | None = None
     marks: dict[str, float] = field(
         default_factory=lambda: {"least": math.inf, "checked": 0, "progressed": 0, "then": math.inf}
@@ -33,7 +36,7 @@ class Holdout:
         error, marks = self.error_of(state), dict(self.marks, checked=updates)
         if error < (1 - PROGRESS) * marks["then"]:
             marks |= {"progressed": updates, "then": error}
-        marks["least"] = min(marks["least"], error)
+        marks |= {"least": min(marks["least"], error), "latest": error}
         keeps = error <= (1 + SLACK) * marks["least"]
         self.marks, self.kept = marks, state if keeps else self.kept
         return error
@@ -42,6 +45,8 @@ class Holdout:
     def stalled(self) -> bool:
         """No progress for as long again as it took to get here, and for a fair while at least."""
         progressed = self.marks["progressed"]
+        if self.waits_out_plateaus and self.marks["latest"] < RISEN * self.marks["least"]:
+            return False
         return self.marks["checked"] - progressed >= max(self.patience, progressed)
 
     def snapshot(self) -> dict[str, Any]:

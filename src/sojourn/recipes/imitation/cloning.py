@@ -87,7 +87,9 @@ class BehaviourCloning(Cloning):
             buffer = Buffer.holding(in_chunks(steps, blueprint.chunk))
             return self.replay(buffer, blueprint, updates, self.batch_size)
 
-        holdout = held_out and Holdout(lambda state: self._error(state, source(held_out)), patience)
+        holdout = held_out and Holdout(
+            lambda state: self._error(state, source(held_out)), patience, blueprint.recurrent
+        )
         stage = Stage("clone", self, source(steps), length=length, charged=charged, holdout=holdout)
         start = self.zoomed(self.init(blueprint, run.rng), steps.action)
         return policy_of(self, run_stage(run, stage, State(observations, start)))
