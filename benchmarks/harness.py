@@ -88,6 +88,20 @@ def make(env):
         return gymnasium.make(env)
 
 
+def shared_expert(task):
+    """The policy that made a locomotion recording."""
+    weights = dict(np.load(RECORDINGS.parent / "policies" / f"{task.lower()}_cs285.npz"))
+
+    def act(obs):
+        x = np.pad(obs, (0, weights["obs_mean"].size - len(obs)))  # Ant's has no contact forces
+        x = (x - weights["obs_mean"]) / (weights["obs_std"] + 1e-6)
+        for layer in "01":
+            x = np.tanh(x @ weights[f"w{layer}"] + weights[f"b{layer}"])
+        return (x @ weights["w_out"] + weights["b_out"]).ravel()
+
+    return act
+
+
 def plain_return(policy, env, episodes=10):
     """The mean return in plain Gymnasium, with none of Sojourn's simulators involved."""
     env, totals = make(env), []

@@ -3,24 +3,32 @@
 sojourn.imitate(data, env, method=Adversarial(TD3(), Discriminator(view="ss")))
 """
 
+from sojourn.estimators.airl import RewardDiscriminator
 from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.inverse_model import InverseModel
+from sojourn.estimators.wasserstein import WassersteinCritic
 from sojourn.learners.anchored import Anchored
 from sojourn.learners.ppo import PPO
 from sojourn.learners.sac import SAC
 from sojourn.learners.td3 import TD3
+from sojourn.learners.trpo import TRPO
 from sojourn.recipes.imitation.adversarial import Adversarial
 from sojourn.recipes.imitation.cloning import BehaviourCloning
+from sojourn.recipes.imitation.i2l import I2L
 from sojourn.recipes.imitation.match import Match
 
 __all__ = [
+    "I2L",
     "PPO",
     "SAC",
     "TD3",
+    "TRPO",
     "Adversarial",
     "Anchored",
     "BehaviourCloning",
     "Discriminator",
     "InverseModel",
     "Match",
+    "RewardDiscriminator",
+    "WassersteinCritic",
 ]

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sojourn.core.step import join
+from sojourn.data.best_episodes import BestEpisodes
 from sojourn.data.buffer import Buffer
-from sojourn.data.sources import Compared, Replay, Streams
+from sojourn.data.sources import Compared, Replay, Rollout, Streams
 from sojourn.data.traces import with_past
 from tests.toys import numbered_steps
 
@@ -79,3 +80,16 @@ def test_traces_fade_and_restart_with_each_episode():
     steps = numbered_steps(5).map(lambda field: field[:, 0])
     steps.terminated[2] = True
     assert with_past(steps, (2.0,)).past[:, 0, 0].tolist() == [0, 0.5, 1.25, 3, 3.5]
+
+
+@given(st.integers(1, 4), st.integers(1, 7), st.lists(st.integers(1, 6), min_size=1, max_size=6))
+def test_the_best_episodes_are_kept_whole_across_rounds(capacity, horizon, lengths):
+    steps = numbered_steps(horizon * sum(lengths))
+    steps.terminated[np.cumsum(lengths) - 1] = True
+    source = BestEpisodes(Rollout(), steps.map(itemgetter((slice(None), 0))), capacity, (1, 1), 0)
+    for start in range(0, len(steps.obs), horizon):
+        source.add(steps.map(itemgetter(np.s_[start : start + horizon])))
+    assert [len(episode.obs) for episode in source.best] == sorted(lengths)[-capacity:]
+    for episode in source.best:
+        assert episode.reward is None
+        np.testing.assert_array_equal(episode.obs[1:], episode.next_obs[:-1])

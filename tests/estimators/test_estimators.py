@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import jax
 import numpy as np
@@ -7,8 +9,9 @@ from gymnasium.wrappers import TransformAction, TransformReward
 from sojourn.core.step import Step
 from sojourn.estimators.action_solver import ActionSolver
 from sojourn.estimators.distance import VisitationDistance
+from sojourn.estimators.views import Scene
 from sojourn.maths.moments import Scaler
-from sojourn.parts import Discriminator, InverseModel
+from sojourn.parts import Discriminator, InverseModel, RewardDiscriminator, WassersteinCritic
 from sojourn.simulators.rollouts import Collector
 from sojourn.simulators.task import Task
 from sojourn.simulators.twin import find_twin
@@ -28,7 +31,7 @@ def test_the_discriminator_finds_the_log_density_ratio():
         Discriminator("s", hidden=(16,), penalty=0, learning_rate=3e-3),
     )
     ours, target = moves(rng.normal(0, 1, 8000)), moves(rng.normal(1, 1, 8000))
-    state = discriminator.init(plain_spaces(1), ours, rng)
+    state = discriminator.init(Scene(plain_spaces(1), ours), rng)
     fit = jax.jit(discriminator.fit)
     for _ in range(400):
         state, _ = fit(state, ours, target, jax.random.key(0))
@@ -36,10 +39,35 @@ def test_the_discriminator_finds_the_log_density_ratio():
     np.testing.assert_allclose(discriminator.score(state, moves(probes)), probes - 0.5, atol=0.15)
 
 
+@pytest.mark.parametrize("shift", [0, 0.5, 2])
+def test_the_critic_measures_the_distance_between_shifted_sets(shift):
+    rng, critic = np.random.default_rng(0), WassersteinCritic(hidden=(16,), learning_rate=1e-2)
+    ours = moves(rng.normal(0, 1, 2000))
+    state, fit = critic.init(Scene(plain_spaces(1), ours), rng), jax.jit(critic.fit)
+    for _ in range(300):
+        state, found = fit(state, ours, moves(ours.obs + shift), jax.random.key(0))
+    assert found["wasserstein"] == pytest.approx(shift, rel=0.15, abs=0.01)
+
+
+def test_airls_f_is_the_log_probability_of_the_experts_action():
+    """Up to a constant, whatever the learner's own policy is."""
+    rng, airl = np.random.default_rng(0), RewardDiscriminator(shaped=False, learning_rate=1e-2)
+    ours, target = (
+        moves(np.zeros(4000), np.float32(rng.normal(mean, 0.3, (4000, 1)))) for mean in (0, 0.2)
+    )
+    state = airl.init(Scene(plain_spaces(1), ours), rng)
+    fit = jax.jit(partial(airl.fit, log_policy=lambda steps: -(steps.action[:, 0] ** 2) / 0.18))
+    for _ in range(300):
+        state, _ = fit(state, ours, target, None)
+    probes = np.float32([[-0.2], [0.2], [0.5]])
+    f = airl.reward(state, moves(np.zeros(3), probes))
+    np.testing.assert_allclose(f - f[1], -((probes[:, 0] - 0.2) ** 2) / 0.18, atol=0.2)
+
+
 def test_the_inverse_model_recovers_actions():
     rng, model = np.random.default_rng(0), InverseModel()
     steps = moves(rng.normal(size=256), rng.uniform(-1, 1, (256, 1)).astype(np.float32))
-    state, fit = model.init(plain_spaces(1), steps, rng), jax.jit(model.fit)
+    state, fit = model.init(Scene(plain_spaces(1), steps), rng), jax.jit(model.fit)
     for _ in range(400):
         state, _ = fit(state, steps)
     assert abs(model.label(state, steps._replace(action=None)).action - steps.action).mean() < 0.05

@@ -8,7 +8,7 @@ from sojourn.core.step import Batch, Step
 from sojourn.learners.critics import q_values
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
-from sojourn.parts import PPO, SAC, TD3, Anchored
+from sojourn.parts import PPO, SAC, TD3, TRPO, Anchored
 from sojourn.training.round import State, train_round
 from tests.toys import plain_spaces
 
@@ -62,7 +62,17 @@ def test_ppo_values_bootstrap_at_time_limits_only():
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(24, 8), (25, 8), (6, 256)])
 def test_each_ppo_epoch_uses_a_row_at_most_once(rows, batch_size):
-    order = np.asarray(PPO(epochs=3)._minibatches(jax.random.key(0), rows, batch_size))
+    order = np.asarray(PPO(epochs=3).minibatches(jax.random.key(0), rows, batch_size))
     for epoch in order.reshape(3, -1):
         assert len(set(epoch)) == len(epoch) > rows - batch_size
     assert (order[0] != order[len(order) // 3]).any()
+
+
+@pytest.mark.parametrize("memory", [{}, {"recurrent": True}], ids=str)
+def test_a_trpo_step_gains_and_fills_its_trust_region(memory):
+    learner, rng = TRPO(envs=24, kl_limit=0.02, epochs=1), np.random.default_rng(0)
+    start = learner.init(Blueprint(plain_spaces(), **memory), rng)
+    action = rng.normal(0, 0.6, (24, 1)).astype(np.float32)
+    state, metrics = repeat(learner, start, Batch(loops(action)._replace(reward=10 * action.T)), 1)
+    assert 0.01 < metrics["kl"] <= 0.02
+    assert state.actor.model.network.biases[-1] > 0

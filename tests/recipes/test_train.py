@@ -21,6 +21,8 @@ def test_the_bar_is_near_the_optimum():
         ("ppo", 60_000, {}),
         ("ppo", 60_000, {"discrete": True}),
         ("ppo", 60_000, {"low": -np.inf, "high": np.inf}),
+        ("trpo", 60_000, {}),
+        ("trpo", 60_000, {"discrete": True}),
         ("sac", 4000, {"low": 10, "high": 50, "unit": 1e6, "offset": 3e6}),
         ("sac", 4000, {"discrete": True}),
         ("td3", 6000, {}),

@@ -22,6 +22,7 @@ from tests.toys import LFS_POINTER, corridor, metrics, policy_bytes, recording, 
 SAVED = Path(__file__).parent / "saved"
 POLE = "InvertedPendulum-v5"
 SMALL_PPO = {"envs": 4, "horizon": 32, "epochs": 1, "batch_size": 64}
+COACHING = {"learner.horizon": 8, "cloning.updates": 200}
 OFF_POLICY = {"warmup": 128, "hidden": 16, "updates_per_step": 0.1, "capacity": 1000}
 
 
@@ -85,12 +86,17 @@ def outcome(run):
             (name, {"settings": within("learner", SMALL_PPO)})
             for name in ("gail", "gail-s", "gaifo")
         ),
+        ("trpo", {"settings": SMALL_PPO, "dynamics": {"delay": 1, "gravity": 0.5}}),
+        *((name, {"settings": within("learner", SMALL_PPO)}) for name in ("airl", "i2l")),
+        ("abc", {"env": None}),
+        ("bco", {"settings": {"learner.horizon": 8, "learner.warmup": 128}}),
+        *((name, {"expert": balance, "settings": COACHING}) for name in ("dagger", "searn")),
         ("dac", {"settings": within("learner", OFF_POLICY)}),
     ],
 )
 def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch):
     job = sojourn.train
-    if method not in ("ppo", "sac", "td3"):
+    if method not in ("ppo", "trpo", "sac", "td3"):
         sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
         job = partial(sojourn.imitate, "demos")
     job = partial(job, **{"env": POLE, "method": method, "steps": 2600, "quiet": True} | options)

@@ -32,7 +32,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 }
 _PLAIN_FORMS: dict[str, Callable[[str], Any]] = {"text": str, "number": values.literal}
 _WORD_FORMS: dict[str, Callable[[list[str]], Any]] = {
-    "words": list,
+    "words": lambda words: words or None,
     "pairs": values.pairs,
     "bounds": values.bounds,
     "count": values.count,

@@ -50,6 +50,8 @@ class Batch(NamedTuple):
     target: Step | None = None
     shown: Step | None = None
     """The target again, with the steps that came before, for a policy with memory to clone."""
+    reference: Step | None = None
+    """The demonstrations, where the target only stands in for them."""
 
     @property
     def demonstrated(self) -> Step | None:

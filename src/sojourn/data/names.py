@@ -4,8 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.observations import Observations
 from sojourn.data.reading import Reading
 
 # For each role, families of names in order of preference. The first family that occurs is used.
@@ -126,6 +130,30 @@ def matching(patterns: Sequence[str], names: Sequence[str], option: str) -> list
                 raise InputError(f"{option} {pattern!r} matches none of: {listing(names)}.")
             found += _in_order(fitting)
     return list(dict.fromkeys(found))
+
+
+def compared_entries(
+    chosen: Any, layout: Observations, columns: Sequence[str]
+) -> np.ndarray | None:
+    """The entries of an observation that `--compare` names, as a mask."""
+    if chosen is None:
+        return None
+    spans = {field.name: span for field, span in layout.slices.items() if field.name}
+    spans |= {name: slice(at, at + 1) for at, name in enumerate(columns)}
+    mask = np.zeros(layout.size, np.float32)
+    words = chosen if isinstance(chosen, list | tuple | range) else [chosen]
+    for word in ",".join(map(str, words)).split(","):
+        if places := re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", word):
+            first, last = int(places[1]), int(places[2] or places[1])
+            if not first <= last < layout.size:
+                raise InputError(f"--compare {word} lies outside 0-{layout.size - 1}.")
+            mask[first : last + 1] = 1
+        else:
+            for name in matching([word], list(spans), "--compare"):
+                mask[spans[name]] = 1
+    if not mask.any():
+        raise InputError("--compare must name at least one entry of the observation.")
+    return mask
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step
-from sojourn.estimators.views import VIEWS, View
+from sojourn.estimators.objectives import both, logistic, squared_slopes
+from sojourn.estimators.views import VIEWS, Scene, View
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
@@ -38,28 +37,31 @@ class Discriminator:
     learning_rate: float = setting(5e-4, "Adam's rate.")
     penalty: float = setting(0.5, "Weight of the penalty on the squared slope.")
 
-    def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> DiscriminatorState:
-        view = View.fitted(self.view, spaces, typical, CHANGE_WEIGHT)
-        network = MLP.create(rng, (view.width(typical), *self.hidden, 1), output_gain=0.1)
+    def init(self, scene: Scene, rng: np.random.Generator) -> DiscriminatorState:
+        view = View.fitted(self.view, scene, CHANGE_WEIGHT)
+        network = MLP.create(rng, (view.width(scene.typical), *self.hidden, 1), output_gain=0.1)
         return DiscriminatorState(Trained.start(network), view)
 
     def score(self, state: DiscriminatorState, steps: Step) -> Array:
         """High where the target goes and the learner does not."""
         return state.network.model(state.view(steps))[..., 0]
 
+    def reward(self, state: DiscriminatorState, steps: Step) -> Array:
+        """-log(1 - D)."""
+        return jax.nn.softplus(self.score(state, steps))
+
     def fit(
         self, state: DiscriminatorState, ours: Step, target: Step, key: Array
     ) -> tuple[DiscriminatorState, Metrics]:
-        seen = jnp.stack([state.view(ours), state.view(target)])
-        between = seen[0] + jax.random.uniform(key, (seen.shape[1], 1)) * (seen[1] - seen[0])
-
-        def loss(network: MLP) -> tuple[Array, Metrics]:
-            our_logit, target_logit = network(seen.reshape(-1, seen.shape[-1])).reshape(2, -1)
-            error = jnp.mean(jax.nn.softplus(our_logit) + jax.nn.softplus(-target_logit))
-            slope = jax.grad(lambda x: network(x).sum())(between)
-            return error + self.penalty * jnp.mean(jnp.sum(slope**2, -1)), {
-                "discriminator_loss": error
-            }
-
-        network, metrics = state.network.descend(loss, self.learning_rate)
+        seen = state.view(ours), state.view(target)
+        network, metrics = state.network.descend(
+            lambda network: self.loss(network, *seen, key), self.learning_rate
+        )
         return state._replace(network=network), metrics
+
+    def loss(self, network: MLP, ours: Array, target: Array, key: Array) -> tuple[Array, Metrics]:
+        error, slopes = (
+            logistic(*both(network, ours, target)),
+            squared_slopes(network, ours, target, key),
+        )
+        return error + self.penalty * slopes.mean(), {"discriminator_loss": error}

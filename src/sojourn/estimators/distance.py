@@ -29,15 +29,19 @@ class VisitationDistance:
         return wasserstein(self._points(join(episodes)), self._target)
 
     def _points(self, steps: Step) -> np.ndarray:
-        ends = np.flatnonzero(steps.ended)
-        unspent = np.maximum(self._horizon - np.diff(ends, prepend=-1), 0)
-        time_spent = np.ones(len(steps.obs))
-        time_spent[ends] += steps.terminated[ends] * unspent
+        weights = time_spent(steps, self._horizon)
         # Golden-ratio spacing covers time evenly and cannot fall in step with a gait.
-        moments = np.arange(POINTS) * (math.sqrt(5) - 1) / 2 % 1 * time_spent.sum()
-        rows = np.searchsorted(time_spent.cumsum(), moments, side="right")
+        moments = np.arange(POINTS) * (math.sqrt(5) - 1) / 2 % 1 * weights.sum()
+        rows = np.searchsorted(weights.cumsum(), moments, side="right")
         seen = steps.map(lambda field: field[rows]).seen(self._standardise)
         parts = (part for part in (seen.obs, seen.next_obs, seen.past) if part is not None)
         pairs = np.hstack([part.reshape(POINTS, -1) for part in parts])
         marks = TERMINAL_MARK * steps.terminated[rows, None]
         return np.hstack([pairs / math.sqrt(pairs.shape[1]), marks])
+
+
+def time_spent(steps: Step, horizon: int) -> np.ndarray:
+    """At each step of episodes laid end to end, if one that terminates stays until the horizon."""
+    ends, weights = np.flatnonzero(steps.ended), np.ones(len(steps.obs))
+    weights[ends] += steps.terminated[ends] * np.maximum(horizon - np.diff(ends, prepend=-1), 0)
+    return weights

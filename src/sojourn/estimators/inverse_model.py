@@ -7,9 +7,8 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
-from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step
-from sojourn.estimators.views import View
+from sojourn.estimators.views import Scene, View
 from sojourn.maths.distributions import Categorical, Gaussian
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
@@ -27,8 +26,8 @@ class InverseModel:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     learning_rate: float = setting(2e-3, "Adam's rate.")
 
-    def init(self, spaces: Spaces, typical: Step, rng: np.random.Generator) -> InverseState:
-        view = View.fitted("ss", spaces, typical)
+    def init(self, scene: Scene, rng: np.random.Generator) -> InverseState:
+        view, (spaces, typical, _) = View.fitted("ss", scene), scene
         sizes = (view.width(typical._replace(past=None)), *self.hidden, spaces.actions.size)
         return InverseState(Trained.start(MLP.create(rng, sizes, output_gain=0.1)), view)
 

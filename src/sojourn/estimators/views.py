@@ -1,5 +1,7 @@
 """Which parts of a step are compared."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
@@ -9,6 +11,16 @@ from sojourn.networks.module import module, static
 
 VIEWS = ("s", "sa", "ss", "sas")
 TERMINAL_MARK = 3.0
+
+
+class Scene(NamedTuple):
+    """What an estimator is sized by."""
+
+    spaces: Spaces
+    typical: Step
+    """Standardised steps, which set the scale of a change."""
+    compared: np.ndarray | None = None
+    """1 for each entry of an observation that is matched, and 0 for the rest."""
 
 
 @module
@@ -22,16 +34,20 @@ class View:
     change_gain: Array
     parts: str = static()
     spaces: Spaces = static()
+    compared: Array | None = None
 
     @classmethod
-    def fitted(cls, parts: str, spaces: Spaces, typical: Step, gain: float = 1.0) -> "View":
-        """`typical` holds standardised steps, which set the scale of a change."""
-        return cls(gain * change_gain(typical.seen(spaces.observations.coarse)), parts, spaces)
+    def fitted(cls, parts: str, scene: Scene, gain: float = 1.0) -> "View":
+        typical = scene.typical.seen(scene.spaces.observations.coarse)
+        return cls(gain * change_gain(typical), parts, scene.spaces, scene.compared)
 
     def width(self, typical: Step) -> int:
-        return self(typical.map(lambda field: field[:1])).shape[-1]
+        action = self.spaces.actions.random(np.random.default_rng(0), 1)  # it may have none
+        return self(typical.map(lambda field: field[:1])._replace(action=action)).shape[-1]
 
     def __call__(self, steps: Step) -> Array:
+        if self.compared is not None:
+            steps = steps.seen(lambda obs: obs * self.compared)
         steps = steps.seen(self.spaces.observations.coarse)
         features = [steps.obs]
         if "a" in self.parts:

@@ -1,7 +1,7 @@
 """Supervised learning of recorded actions."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +45,7 @@ class Cloning(Perceiving):
     objectives: ClassVar = ("cloning_loss",)
     encoder_pace: ClassVar = 0.3
 
-    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> CloningState:
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> Any:
         activation, gain = ("relu", 1.0) if blueprint.head in MULTIMODAL else ("tanh", 0.5)
         actor = blueprint.actor(rng, self.hidden, activation, blueprint.head, 0.2, gain)
         return CloningState(Trained.start(replace(actor, zoom=None)), actor.zoom)
@@ -76,10 +76,13 @@ class Cloning(Perceiving):
     def pace(self, age: Array) -> Array:
         return 0.1 * jnp.minimum(age / 100, 1)
 
-    def learn(self, state: CloningState, batch: Batch, tick: Tick) -> tuple[CloningState, Metrics]:
+    def examples(self, state: Any, batch: Batch) -> tuple[Array, Array]:
+        """Features, and the actions that the network should give for them."""
         obs, action = batch.steps.obs[0], batch.steps.action[0]
-        if state.zoom is not None:
-            action = (action - state.zoom[0]) / state.zoom[1]
+        return obs, action if state.zoom is None else (action - state.zoom[0]) / state.zoom[1]
+
+    def learn(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
+        obs, action = self.examples(state, batch)
 
         def loss(actor: Actor) -> tuple[Array, Metrics]:
             choice, multimodal = actor(obs), actor.head in MULTIMODAL

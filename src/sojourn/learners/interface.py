@@ -60,8 +60,8 @@ class Interactive(Perceiving):
 
 
 @dataclass(frozen=True)
-class OffPolicy(Interactive):
-    """Learns from replayed steps, with twin critics."""
+class Replaying(Interactive):
+    """Learns from all its recent steps, so it can collect while it trains."""
 
     envs: int = setting(8, "Environments that run side by side.", least=1)
     horizon: int = setting(8, "Steps of each environment in a round.", least=1)
@@ -69,15 +69,29 @@ class OffPolicy(Interactive):
     batch_size: int = setting(128, "Replayed steps in an update.", least=1)
     capacity: int = setting(1_000_000, "Steps that the replay buffer holds.", least=1)
     warmup: int = setting(2000, "Steps of random actions before the first update.")
+    span: int = setting(16, "Steps that a recurrent policy's gradient reaches back.", least=2)
+
+    overlaps: ClassVar[bool] = True
+
+    def random_steps(self) -> int:
+        return self.warmup
+
+    def source(self, blueprint: Blueprint) -> Source:
+        steps = (blueprint.envs or self.envs) * self.horizon
+        updates = max(round(self.updates_per_step * steps), 1)
+        return self.replay(Buffer(self.capacity), blueprint, updates, self.batch_size, self.window)
+
+
+@dataclass(frozen=True)
+class OffPolicy(Replaying):
+    """Learns values from replayed steps, with twin critics."""
+
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=100)
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", least=1)
     layer_norm: bool = setting(True, "Normalise the critics' hidden layers.")
-    span: int = setting(16, "Steps that a recurrent policy's gradient reaches back.", least=2)
     tau: float = setting(0.005, "How fast target networks follow.", most=1)
-
     tether: float = setting(1.0, "With --init, how strongly the policy is held to the given one.")
 
-    overlaps: ClassVar[bool] = True
     objectives: ClassVar[tuple[str, ...]] = ("critic_loss",)
 
     @property
@@ -110,12 +124,3 @@ class OffPolicy(Interactive):
                 "the environment, or use a method built on PPO. "
                 "`imitate` also takes --action-bounds."
             )
-
-    def random_steps(self) -> int:
-        return self.warmup
-
-    def source(self, blueprint: Blueprint) -> Source:
-        updates = max(
-            round(self.updates_per_step * (blueprint.envs or self.envs) * self.horizon), 1
-        )
-        return self.replay(Buffer(self.capacity), blueprint, updates, self.batch_size, self.n_step)

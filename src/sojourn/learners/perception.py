@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -145,8 +144,7 @@ class Perceiving(ABC):
             return attempt(None)
 
         def loss(encoder: Encoder) -> tuple[Array, Any]:
-            fixed = jax.lax.stop_gradient(encoder.change_gain)
-            learned, metrics = attempt(replace(encoder, change_gain=fixed))
+            learned, metrics = attempt(encoder)
             return sum(metrics[name] for name in self.objectives), (learned, metrics)
 
         rate = self.encoder_pace * self.rate(tick) * tick.pace

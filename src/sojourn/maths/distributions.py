@@ -43,6 +43,12 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Array:
         return (self.log_std + 0.5 + HALF_LOG_TAU).sum(-1)
 
+    def divergence_to(self, other: "Gaussian") -> Array:
+        """Kullback-Leibler's."""
+        exp, shrink = namespace(self.mean).exp, self.log_std - other.log_std
+        apart = ((self.mean - other.mean) * exp(-other.log_std)) ** 2
+        return ((exp(2 * shrink) + apart - 1) / 2 - shrink).sum(-1)
+
     def error(self, action: Array) -> Array:
         """Huber loss of the mean. An action on a bound is matched by any mean beyond it."""
         xp = namespace(self.mean)
@@ -97,6 +103,9 @@ class Categorical(NamedTuple):
 
     def entropy(self) -> Array:
         return -(self.probs * self.log_probs).sum(-1)
+
+    def divergence_to(self, other: "Categorical") -> Array:
+        return (self.probs * (self.log_probs - other.log_probs)).sum(-1)
 
     def error(self, action: Array) -> Array:
         return -self.log_prob(action)

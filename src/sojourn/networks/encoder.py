@@ -1,5 +1,7 @@
 """What a policy makes of its observations: it sees images, then recalls what came before."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -101,12 +103,14 @@ class Encoder:
     def unroll(self, carry: Array, steps: Step) -> tuple[Array, Step]:
         """`[time, batch]` steps with features for observations, and the carry that each leaves."""
 
+        fixed = replace(self, change_gain=jax.lax.stop_gradient(self.change_gain))
+
         def advance(carry: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-            carry, features = self.recall(carry, now[0])
+            carry, features = fixed.recall(carry, now[0])
             return carry * ~now[1][:, None], (carry, features)
 
         after, obs = jax.lax.scan(advance, carry, (self.see(steps.obs), steps.ended))[1]
-        next_obs = None if steps.next_obs is None else self(after, steps.next_obs)[1]
+        next_obs = None if steps.next_obs is None else fixed(after, steps.next_obs)[1]
         return after * ~steps.ended[..., None], steps._replace(obs=obs, next_obs=next_obs)
 
 

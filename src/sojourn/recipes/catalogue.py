@@ -1,6 +1,6 @@
 """The methods by name. Listing them imports none of them."""
 
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ _IMITATION = "sojourn.recipes.imitation"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
+        "trpo": ("sojourn.learners.trpo:TRPO", "On-policy, within a trust region."),
         "sac": ("sojourn.learners.sac:SAC", "Off-policy; the fewest steps."),
         "td3": ("sojourn.learners.td3:TD3", "Off-policy, for continuous actions."),
     },
@@ -21,14 +22,25 @@ _METHODS = {
             "Clones known or inferred actions, then matches transitions.",
         ),
         "bc": (f"{_IMITATION}.cloning:BehaviourCloning", "Clones the actions; needs no simulator."),
+        "abc": (f"{_IMITATION}.mode_seeking:AdversarialCloning", "Clones one mode of the actions."),
+        "dagger": (f"{_IMITATION}.coaching:DAgger", "Asks --expert about every state so far."),
+        "searn": (f"{_IMITATION}.coaching:SEARN", "Asks --expert about the newest states."),
+        "bco": (f"{_IMITATION}.inference:BCO", "Clones the actions that an inverse model infers."),
         "gail": (f"{_IMITATION}.adversarial:gail", "PPO against a discriminator of (s, a)."),
         "gail-s": (f"{_IMITATION}.adversarial:gail_s", "PPO against a discriminator of states."),
         "gaifo": (f"{_IMITATION}.adversarial:gaifo", "PPO against a discriminator of (s, s')."),
         "dac": (f"{_IMITATION}.adversarial:dac", "SAC against a discriminator of (s, a)."),
+        "airl": (f"{_IMITATION}.adversarial:airl", "PPO against a learned, shaped reward."),
+        "i2l": (
+            f"{_IMITATION}.i2l:I2L",
+            "Imitates its own episodes that are most like the expert.",
+        ),
     },
 }
-_WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "gail-s", "gaifo"), ("match", "bc")
+_WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "bco", "gail-s", "gaifo", "i2l"), ("match", "bc", "abc")
 """The imitation methods that can do without one or the other. None can do without both."""
+_ON_POLICY = ("ppo", "trpo")
+_WITH_EXPERT = ("dagger", "searn")
 
 
 @dataclass(frozen=True)
@@ -73,20 +85,41 @@ def imitators_for(*, actions: bool, env: bool) -> list[str]:
     return [
         name
         for name in names("imitate")
-        if (actions or (env and name in _WITHOUT_ACTIONS)) and (env or name in _WITHOUT_ENV)
+        if name not in _WITH_EXPERT
+        and (actions or (env and name in _WITHOUT_ACTIONS))
+        and (env or name in _WITHOUT_ENV)
     ]
 
 
-def configure(job: str, method: Any, settings: Any = None) -> tuple[str, Any]:
+def configure(
+    job: str, method: Any, settings: Any = None, learner: str | None = None
+) -> tuple[str, Any]:
     """The name and the settings object of a method, given by name or composed by the user."""
     if isinstance(method, str):
         if method not in _METHODS[job]:
             raise unknown(f"method for {job}", method, _METHODS[job])
-        return method, override(resolve_name(_METHODS[job][method][0])(), settings or {})
-    needed = "fit" if job == "imitate" else "source"
-    if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
-        raise InputError(f"method must be a name, or a method for {job} made from sojourn.parts.")
-    return type(method).__name__.lower(), override(method, settings or {})
+        name, method = method, resolve_name(_METHODS[job][method][0])()
+    else:
+        needed = "fit" if job == "imitate" else "source"
+        if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
+            raise InputError(
+                f"method must be a name, or a method for {job} made from sojourn.parts."
+            )
+        name = type(method).__name__.lower()
+    return name, override(
+        _with_learner(name, method, learner) if learner else method, settings or {}
+    )
+
+
+def _with_learner(name: str, method: Any, learner: str) -> Any:
+    """An on-policy method under another on-policy learner, in the same rhythm."""
+    if learner not in _ON_POLICY:
+        raise unknown("learner", learner, _ON_POLICY)
+    old: Any = getattr(method, "learner", None)
+    if not hasattr(old, "gae_lambda"):
+        raise InputError(f"--learner is for on-policy methods such as gail, and {name} is not one.")
+    rhythm = {"envs": old.envs, "horizon": old.horizon, "gamma": old.gamma}
+    return replace(method, learner=configure("train", learner, rhythm)[1])
 
 
 def _settings(job: str, name: str) -> dict[str, dict[str, Any]]:

@@ -64,6 +64,7 @@ def inspect(
     action_bounds: options.ActionBounds = None,
     discrete: options.Discrete = False,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Inspection:
@@ -71,7 +72,7 @@ def inspect(
     from sojourn.recipes.inspection import Examined
 
     return Examined(
-        data, env, env_kwargs, max_episode_steps, action_bounds, discrete, reading
+        data, env, env_kwargs, dynamics, max_episode_steps, action_bounds, discrete, reading
     ).report()
 
 
@@ -83,6 +84,7 @@ def convert(
     action_bounds: options.ActionBounds = None,
     discrete: options.Discrete = False,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Inspection:
@@ -91,6 +93,8 @@ def convert(
     from sojourn.recipes.inspection import Examined
 
     path = new_path(out)
-    examined = Examined(data, env, env_kwargs, max_episode_steps, action_bounds, discrete, reading)
+    examined = Examined(
+        data, env, env_kwargs, dynamics, max_episode_steps, action_bounds, discrete, reading
+    )
     examined.save(path)
     return examined.report()

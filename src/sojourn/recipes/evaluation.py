@@ -79,6 +79,7 @@ def evaluate(
     seed: options.Seed = 0,
     gamma: Annotated[float, Option("Discount the returns by this.", "G", "number")] = 1.0,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
 ) -> Evaluation:
@@ -88,7 +89,7 @@ def evaluate(
     from sojourn.simulators.task import Task
 
     gamma = number("gamma", gamma, float, 0, 1)
-    task = Task(env, env_kwargs, max_episode_steps, simulator)
+    task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     return _summarise(play_episodes(policy, task, episodes, seed), gamma)
 
 
@@ -101,6 +102,7 @@ def record(
     seed: options.Seed = 0,
     states_only: Annotated[bool, Option("Leave the actions out.", form="flag")] = False,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
 ) -> Evaluation:
@@ -110,7 +112,7 @@ def record(
     from sojourn.recipes.playing import as_recording, play_episodes
     from sojourn.simulators.task import Task
 
-    path, task = new_path(out), Task(env, env_kwargs, max_episode_steps, simulator)
+    path, task = new_path(out), Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     played = play_episodes(policy, task, episodes, seed)
     write_recording(as_recording(played, task, states_only=states_only), task.spaces.actions, path)
     return _summarise(played, 1.0)

@@ -40,16 +40,17 @@ class Examined:
         data: Any,
         env: Any,
         env_kwargs: Any,
+        dynamics: Any,
         max_episode_steps: int | None,
         action_bounds: Any,
         discrete: bool | int,
         reading: Mapping[str, Any],
     ) -> None:
         self._task: Task | None = None
-        if env is not None or env_kwargs:
+        if env is not None or env_kwargs or dynamics:
             from sojourn.simulators import task  # MuJoCo takes a while to import
 
-            self._task = task.Task.optional(env, env_kwargs, max_episode_steps, "auto")
+            self._task = task.Task.optional(env, env_kwargs, max_episode_steps, "auto", dynamics)
         limit = self._task.horizon if self._task else max_episode_steps
         self._recording = recording = read_recording(data, limit, **reading)
         self._observations, self._actions = implied_observations(recording), None

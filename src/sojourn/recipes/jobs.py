@@ -9,11 +9,21 @@ from sojourn.training.result import Result
 
 
 def imitate(
-    data: options.Data,
+    data: options.Data = None,
     env: options.OptionalEnv = None,
     *,
     states_only: Annotated[bool, Option("Ignore any recorded actions.", form="flag")] = False,
     method: options.MethodChoice = None,
+    learner: Annotated[
+        str | None, Option("The learner under an on-policy method.", "ppo|trpo")
+    ] = None,
+    expert: Annotated[
+        Any, Option("A policy to ask for actions. With it, DATA may be left out.", "POLICY")
+    ] = None,
+    compare: Annotated[
+        options.Patterns,
+        Option("Match only these fields, columns or places, like 0-4.", "NAMES", "words"),
+    ] = None,
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
@@ -33,6 +43,7 @@ def imitate(
     discrete: options.Discrete = False,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
@@ -60,6 +71,7 @@ def train(
     image_size: options.ImageSize = None,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
@@ -78,6 +90,7 @@ def resume(
     data: Annotated[Any, Option("The run's data, if it has moved.", "DATA", "words")] = None,
     env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
     env_kwargs: options.EnvKwargs = None,
+    expert: Annotated[Any, Option("The run's expert, if it asks for it.", "POLICY")] = None,
     method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,
     quiet: options.Quiet = False,
 ) -> Result:
@@ -87,7 +100,7 @@ def resume(
     """
     from sojourn.recipes.launching import relaunch
 
-    given = {"data": data, "env": env, "env_kwargs": env_kwargs, "method": method}
+    given = {"data": data, "env": env, "env_kwargs": env_kwargs, "expert": expert, "method": method}
     return relaunch(run, {name: value for name, value in given.items() if value is not None}, quiet)
 
 

@@ -79,8 +79,8 @@ def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool
                     f"Pass it again: sojourn.resume(run, {name}=...)."
                 )
         arguments = record["call"]["arguments"]
-        if "env" not in given:
-            _check_is_users_own(arguments.get("env"), folder.path)
+        for name in {"env", "expert"} - given.keys():
+            _check_is_users_own(name, arguments.get(name), folder.path)
         # The settings in full, so that a default which has changed since does not change the run.
         settings = {"settings": record["settings"]} if "settings" in record else {}
         return _carry_out(folder, {**arguments, **settings, **given}, quiet)
@@ -103,10 +103,11 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Res
 
 def _plain(name: str, value: Any) -> Any:
     """`value` as JSON would give it back, or `NotImplemented` if it would not."""
-    if name in ("data", "init") and value is not None:
+    is_file = name == "expert" and paths_in(value) and Path(value).expanduser().exists()
+    if is_file or (name in ("data", "init") and value is not None):
         paths = [str(Path(path).expanduser().absolute()) for path in paths_in(value)]
         return paths[0] if len(paths) == 1 else paths or NotImplemented
-    if name == "env" and callable(value):
+    if name in ("env", "expert") and callable(value):
         module, own_name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
         importable = module != "__main__" and getattr(sys.modules.get(module), own_name, 0) is value
         return f"{module}:{own_name}" if importable else NotImplemented
@@ -122,9 +123,9 @@ def _plain(name: str, value: Any) -> Any:
         return NotImplemented
 
 
-def _check_is_users_own(env: Any, run: Path) -> None:
+def _check_is_users_own(option: str, code: Any, run: Path) -> None:
     """A stranger's run must not get to choose code to run, from its folder or from a library."""
-    module, _, name = str(env).rpartition(":")
+    module, _, name = str(code).rpartition(":")
     if not module:
         return
     spec = PathFinder.find_spec(module.partition(".")[0], [str(Path.cwd()), *sys.path])
@@ -138,6 +139,6 @@ def _check_is_users_own(env: Any, run: Path) -> None:
     lies_there = (Path(place).resolve().is_relative_to(bar) for place in places for bar in barred)
     if any(lies_there) or module.partition(".")[0] in {"sojourn", *sys.stdlib_module_names}:
         raise InputError(
-            f"{run} names the code {env!r} as its environment, and a file alone is not trusted "
-            "to. If that is right, pass it again as --env."
+            f"{run} names the code {code!r}, and a file alone is not trusted "
+            f"to. If that is right, pass it again as --{option}."
         )

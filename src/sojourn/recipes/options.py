@@ -25,6 +25,15 @@ EnvKwargs: TypeAlias = Annotated[
     Mapping[str, Any] | None,
     Option("Arguments for the environment, as pairs or a JSON object.", "KEY=VALUE", "pairs"),
 ]
+Dynamics: TypeAlias = Annotated[
+    Mapping[str, float] | None,
+    Option(
+        "Scale gravity, density, joint_friction, contact_friction, motor or mass.BODY, or delay "
+        "actions by some steps.",
+        "KEY=VALUE",
+        "pairs",
+    ),
+]
 MaxEpisodeSteps: TypeAlias = Annotated[
     int | None,
     Option("Cut episodes here. By default the task's time limit, or else 10,000.", "N", "number"),

@@ -27,9 +27,7 @@ MOST_AT_ONCE = 32
 def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Episode]:
     """Episode i starts as Gymnasium's `reset(seed=seed + i)` would."""
     episodes, seed = number("episodes", episodes, int, 1), number("seed", seed, int, 0)
-    policy = _resolve(source)
-    if isinstance(policy, Policy):
-        _check_fit(policy.spaces, task)
+    policy = resolve_policy(source, task)
     # A function may remember, so it gets one episode at a time. Only native batches are faster.
     batched = isinstance(policy, Policy) and (task.native or task.vector_size is not None)
     played: list[Episode] = []
@@ -39,7 +37,7 @@ def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Epi
         def act(obs: np.ndarray, _: np.ndarray) -> np.ndarray:
             if batched:
                 return policy(task.spaces.observations.decode(obs))
-            action = _checked(policy(task.spaces.observations.decode(obs[0])), task.spaces)
+            action = checked_action(policy(task.spaces.observations.decode(obs[0])), task.spaces)
             return np.repeat(action[None], len(obs), axis=0)
 
         while len(played) < episodes:
@@ -68,7 +66,13 @@ def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Rec
     )
 
 
-def _resolve(source: Any) -> Callable[[Any], Any]:
+def resolve_policy(source: Any, task: Task) -> Callable[[Any], Any]:
+    if isinstance(policy := _look_up(source), Policy):
+        _check_fit(policy.spaces, task)
+    return policy
+
+
+def _look_up(source: Any) -> Callable[[Any], Any]:
     if callable(source):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -93,7 +97,7 @@ def _check_fit(spaces: Spaces, task: Task) -> None:
         )
 
 
-def _checked(action: Any, spaces: Spaces) -> np.ndarray:
+def checked_action(action: Any, spaces: Spaces) -> np.ndarray:
     array, actions = np.asarray(action), spaces.actions
     if array.dtype.kind in "biuf" and np.isfinite(array).all():
         if isinstance(actions, ContinuousActions) and array.size == actions.size:

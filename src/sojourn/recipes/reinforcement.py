@@ -34,9 +34,10 @@ def plan(
     method: Any,
     settings: Any,
     init: PathLike | None,
+    dynamics: Any = None,
     **shape: Any,
 ) -> Plan:
-    task = Task(env, env_kwargs, max_episode_steps, simulator)
+    task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     start = None if init is None else read_policy(init)
     blueprint = design(task.spaces, task, start, shape)
     task.narrow(blueprint.spaces)

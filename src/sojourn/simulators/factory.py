@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
+from sojourn.simulators.dynamics import Dynamics
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,14 @@ class Factory:
     name: str
     origin: EnvSpec | Callable[..., Any]
     kwargs: Mapping[str, Any]
+    dynamics: Dynamics
 
     @classmethod
-    def resolve(cls, env: Any, kwargs: Mapping[str, Any]) -> "Factory":
+    def resolve(cls, env: Any, kwargs: Mapping[str, Any], dynamics: Dynamics) -> "Factory":
         if isinstance(env, str):
-            return cls(env, _look_up(env), kwargs)
+            return cls(env, _look_up(env), kwargs, dynamics)
         if callable(env):
-            return cls(getattr(env, "__qualname__", type(env).__name__), env, kwargs)
+            return cls(getattr(env, "__qualname__", type(env).__name__), env, kwargs, dynamics)
         raise InputError(
             "env must be a Gymnasium id or a function that makes a new environment, since several "
             f"copies run at once; got {type(env).__name__}. Try `env=lambda: gymnasium.make(...)`."
@@ -49,10 +51,10 @@ class Factory:
         """`time_limit` replaces the limit that an id was registered with."""
         with _remarks_hushed():
             if not isinstance(self.origin, EnvSpec):
-                return self.origin(**self.kwargs)
+                return self.dynamics.apply(self.origin(**self.kwargs))
             limit = {} if time_limit is None else {"max_episode_steps": time_limit}
             options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **limit}
-            return gymnasium.make(self.origin, **options)
+            return self.dynamics.apply(gymnasium.make(self.origin, **options))
 
     def first(self, time_limit: int | None) -> Any:
         """Make one environment, and explain what goes wrong."""

@@ -18,6 +18,13 @@ Act = Callable[[np.ndarray, np.ndarray], Any]
 """From encoded observations `(envs, features)`, and which of them start an episode, to actions."""
 
 
+class Labelled(NamedTuple):
+    """What an `Act` returns to have one action taken and another recorded."""
+
+    taken: np.ndarray
+    label: np.ndarray
+
+
 class Collector:
     """Keeps a batch of episodes going from one call to the next."""
 
@@ -37,8 +44,9 @@ class Collector:
         while (missing := horizon - counts.min()) > 0:
             for _ in range(missing):
                 action = act(self._obs, self._starting)
+                action, label = action if isinstance(action, Labelled) else (action, action)
                 outcome = self.simulator.step(self._actions.to_task(action))
-                taken.append((_step(self._obs, action, outcome), outcome.real))
+                taken.append((_step(self._obs, label, outcome), outcome.real))
                 counts += outcome.real
                 self._obs = outcome.obs
                 self._starting = outcome.terminated | outcome.truncated | ~outcome.real

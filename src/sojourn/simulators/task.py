@@ -17,8 +17,10 @@ from sojourn.core import gymnasium_spaces
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import number
 from sojourn.core.spaces import Spaces
+from sojourn.simulators.delay import Delayed, RestorableDelayed
+from sojourn.simulators.dynamics import Dynamics
 from sojourn.simulators.factory import Factory
-from sojourn.simulators.interface import Simulator
+from sojourn.simulators.interface import Restorable, Simulator
 from sojourn.simulators.native import NativeSimulator
 from sojourn.simulators.native_rules import Rules, rules_for
 from sojourn.simulators.serial import SerialSimulator
@@ -42,17 +44,20 @@ class Task:
         env_kwargs: Mapping[str, Any] | None = None,
         max_episode_steps: int | None = None,
         backend: str = "auto",
+        dynamics: Mapping[str, float] | None = None,
     ) -> None:
         if backend not in BACKENDS:
             raise unknown("simulator", backend, BACKENDS)
         if max_episode_steps is not None:
             max_episode_steps = number("max_episode_steps", max_episode_steps, int, 1)
-        factory = Factory.resolve(env, env_kwargs or {})
+        self.dynamics = Dynamics.of(dynamics)
+        factory = Factory.resolve(env, env_kwargs or {}, self.dynamics)
         self.name, self._backend = factory.name, backend
         self.description = {
             "name": self.name,
             "kwargs": dict(factory.kwargs),
             "max_episode_steps": max_episode_steps,
+            "dynamics": self.dynamics.described(),
         }
         self.make = partial(factory, max_episode_steps)
         with closing(factory.first(max_episode_steps)) as sample:
@@ -62,18 +67,24 @@ class Task:
             self.spaces = gymnasium_spaces.convert(
                 self.observation_space, getattr(sample, f"{prefix}action_space")
             )
-            self.spec = sample.spec
+            self.spec: Any = None if dynamics else sample.spec
             limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
             self.time_limit = min(limits, default=None)
             self.step_cap = self.time_limit or STEP_CAP
             self._unwrapped = sample.unwrapped
+        actions = self.spaces.actions
+        self._idle = actions.to_task(np.zeros(() if self.spaces.discrete else actions.size))
         self._rules = rules_for(self._unwrapped) if factory.untouched else None
 
     @classmethod
-    def optional(cls, env: Any, env_kwargs: Any, *options: Any) -> "Task | None":
-        if env is None and env_kwargs:
-            raise InputError("--env-kwargs was given without --env.")
-        return None if env is None else cls(env, env_kwargs, *options)
+    def optional(
+        cls, env: Any, env_kwargs: Any, limit: int | None, backend: str, dynamics: Any
+    ) -> "Task | None":
+        if env is None and (env_kwargs or dynamics):
+            raise InputError(
+                f"--{'dynamics' if dynamics else 'env-kwargs'} was given without --env."
+            )
+        return None if env is None else cls(env, env_kwargs, limit, backend, dynamics)
 
     @property
     def horizon(self) -> float:
@@ -106,6 +117,13 @@ class Task:
 
         Workers take a second to start, so only a `long_lived` batch is given any unasked.
         """
+        simulator = self._open(size, cores, long_lived)
+        if not self.dynamics.delay:
+            return simulator
+        delayed = RestorableDelayed if isinstance(simulator, Restorable) else Delayed
+        return delayed(simulator, self.dynamics.delay, self._idle)
+
+    def _open(self, size: int, cores: int, long_lived: bool) -> Simulator:
         if self.vector_size:
             return VectorSimulator(self.make(), self.spaces.observations, self.step_cap)
         if self._rules is not None and self.native:

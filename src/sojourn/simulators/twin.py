@@ -61,7 +61,7 @@ def find_twin(task: Task, threads: int) -> Twin | None:
     the twin is kept only if it then reproduces that trial, through whatever wrappers there are.
     """
     actions = task.spaces.actions
-    if not (task.uses_mujoco and isinstance(actions, ContinuousActions)):
+    if not (task.uses_mujoco and isinstance(actions, ContinuousActions)) or task.dynamics.delay:
         return None
     with closing(task.make()) as env:
         model, frame_skip = env.unwrapped.model, env.unwrapped.frame_skip

@@ -1,5 +1,6 @@
 """Gathering a stage's steps with the policy as it stands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,3 +34,11 @@ class Interaction:
             return policy.actor(features).explore(rng)
 
         return self.collector.collect(act, self.horizon)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"collector": self.collector.snapshot(), "memory": self.memory}
+
+    def restore(self, saved: dict[str, Any], seed: Callable[[], int]) -> bool:
+        """Returns whether the episodes go on."""
+        self.memory = saved["memory"]
+        return self.collector.restore(saved["collector"], seed)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,8 @@ class Stage:
     track_observations: bool = False
     """Keep updating the observations' statistics."""
     holdout: Holdout | None = None
+    before_round: Callable[[State], None] | None = None
+    """For a source that depends on what has been learned."""
 
 
 def run_stage(run: Run, stage: Stage, state: State) -> State:
@@ -114,6 +117,8 @@ class _Loop:
 
     def _round(self) -> None:
         stage, at, share = self._stage, self._at, min(self._share_spent(), 1) * (self._at.count > 0)
+        if stage.before_round:
+            stage.before_round(self._state)
         count, warmup = stage.source.updates, 0.0
         if acting := stage.interaction:
             # A short run still spends most of its steps learning.
@@ -201,9 +206,7 @@ class _Loop:
             "source": stage.source.snapshot(),
             "holdout": stage.holdout and stage.holdout.snapshot(),
             "trials": self._trials and self._trials.snapshot(),
-            "collector": acting and acting.collector.snapshot(),
-            "memory": acting and acting.memory,
-        }
+        } | (acting.snapshot() if acting else {})
 
     def restore(self, saved: dict[str, Any]) -> None:
         stage, acting = self._stage, self._stage.interaction
@@ -218,10 +221,8 @@ class _Loop:
             stage.holdout.restore(saved["holdout"], self._state)
         if self._trials:
             self._trials.restore(saved["trials"])
-        if acting:
-            acting.memory = saved["memory"]
-            if not acting.collector.restore(saved["collector"], self._run.draw_seed):
-                stage.source.cut()
-                self._run.note("This environment cannot be saved, so its episodes start afresh.")
+        if acting and not acting.restore(saved, self._run.draw_seed):
+            stage.source.cut()
+            self._run.note("This environment cannot be saved, so its episodes start afresh.")
         if not self._finished():
             self._try_if_due()  # it may have been interrupted

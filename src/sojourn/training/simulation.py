@@ -35,7 +35,7 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
     simulator = task.open(learner.envs, spare_cores, long_lived=True)
     run.resources.enter_context(closing(simulator))
     where = "mujoco.batch" if task.native else "Gymnasium"
-    if isinstance(simulator, WorkerSimulator):
+    if isinstance(getattr(simulator, "inner", simulator), WorkerSimulator):
         where += ", with worker processes"
     run.note(f"Running {simulator.size} copies of {task.name} on {where}.")
     collector = Collector(simulator, task.spaces.actions, run.draw_seed())

@@ -1,6 +1,7 @@
 """Adversarial imitation: any learner, paid by a discriminator."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,29 +12,27 @@ from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
-from sojourn.data.buffer import Buffer
-from sojourn.data.sources import Compared
-from sojourn.estimators.discriminator import Discriminator, DiscriminatorState
+from sojourn.estimators.airl import RewardDiscriminator
+from sojourn.estimators.discriminator import Discriminator
 from sojourn.learners.interface import Interactive, Learner
+from sojourn.learners.on_policy import OnPolicy
 from sojourn.learners.perception import Tick
 from sojourn.learners.ppo import PPO
 from sojourn.learners.sac import SAC
 from sojourn.networks.actor import Actor
+from sojourn.recipes.imitation.practice import check_practice, practise
 from sojourn.recipes.imitation.problem import Arena, Problem, prepare
-from sojourn.training.loop import Stage, run_stage
-from sojourn.training.round import State
 from sojourn.training.run import Run
-from sojourn.training.simulation import interact
 
 
 class AdversarialState(NamedTuple):
     learner: Any
-    discriminator: DiscriminatorState
+    discriminator: Any
 
 
 @dataclass(frozen=True)
 class Adversarial:
-    """Trains `learner` on the reward -log(1 - D), while D learns to tell it from the demonstrator.
+    """Pays `learner` by a discriminator, while that learns to tell it from the demonstrator.
 
     Rewards are computed when a batch is used, so replayed steps get current ones. A terminal step
     is absorbing: its reward repeats for ever. The discriminator sees termination like any other
@@ -41,18 +40,28 @@ class Adversarial:
     """
 
     learner: Interactive = PPO()
-    discriminator: Discriminator = Discriminator()
+    discriminator: Discriminator | RewardDiscriminator = Discriminator()
     fits_per_update: int = setting(1, "Discriminator updates for each of the learner's.", least=1)
     end_weight: int = setting(10, "Extra times that the discriminator counts a terminal step.")
+    absorbing: bool = setting(True, "Repeat a terminal step's reward for ever.")
 
     @property
     def needs_actions(self) -> bool:
-        return "a" in self.discriminator.view
+        return "a" in self.discriminator.view or self._knows_policy
+
+    @property
+    def _knows_policy(self) -> bool:
+        return isinstance(self.discriminator, RewardDiscriminator)
 
     def check(self, problem: Problem) -> None:
-        if problem.task is None:
-            raise InputError("This method needs a simulator. Pass --env, or use match or bc.")
-        self.learner.check(problem.blueprint)
+        check_practice(problem, self.learner)
+        if self._knows_policy and (
+            problem.blueprint.remembers or not isinstance(self.learner, OnPolicy)
+        ):
+            raise InputError(
+                "This method's discriminator needs the probability of each action on its own, so "
+                "it takes ppo or trpo, and no memory. For a policy with memory, use gail or gaifo."
+            )
 
     def fit(self, run: Run, problem: Problem) -> None:
         arena = prepare(run, problem, problem.demos)
@@ -60,25 +69,13 @@ class Adversarial:
 
     def compete(self, run: Run, arena: Arena, outer: Learner, state: Any) -> None:
         """Run the matching stage. `outer` is this, or a learner wrapped around it."""
-        learner, blueprint, size = self.learner, arena.blueprint, self.discriminator.batch_size
-        acting = interact(run, arena.task, learner, warm=blueprint.start is not None)
-        own, shown = learner.source(blueprint), None
-        if learner.clones and blueprint.remembers:
-            shown = learner.replay(Buffer.holding(arena.target), blueprint, own.updates, size)
-        source = Compared(
-            own,
-            arena.target,
-            (self.fits_per_update, size),
-            self.end_weight,
-            shown,
-            blueprint.time_scales,
-        )
-        run_stage(run, Stage("match", outer, source, acting), State(arena.observations, state))
+        shape = (self.fits_per_update, self.discriminator.batch_size)
+        practise(run, arena, self.learner, outer, state, shape, self.end_weight)
 
     def init(self, arena: Arena, rng: np.random.Generator) -> AdversarialState:
         return AdversarialState(
             self.learner.init(arena.blueprint, rng),
-            self.discriminator.init(arena.task.spaces, arena.typical, rng),
+            self.discriminator.init(arena.scene, rng),
         )
 
     def actor(self, state: AdversarialState) -> Actor:
@@ -87,22 +84,40 @@ class Adversarial:
     def update(
         self, state: AdversarialState, batch: Batch, tick: Tick
     ) -> tuple[AdversarialState, Metrics]:
-        def fit(state: DiscriminatorState, inputs: Any) -> tuple[DiscriminatorState, Metrics]:
-            return self.discriminator.fit(state, *inputs)
-
-        keys = jax.random.split(tick.key, self.fits_per_update + 1)
-        discriminator, told = jax.lax.scan(
-            fit, state.discriminator, (batch.ours, batch.target, keys[1:])
+        fit: Any = self.discriminator.fit
+        if self._knows_policy:
+            fit = partial(fit, log_policy=partial(_log_policy, self.actor(state)))
+        ours, theirs = jax.random.split(tick.key)
+        discriminator, told = fit_repeatedly(
+            fit, state.discriminator, batch.ours, batch.target, ours
         )
         paid = batch.steps._replace(reward=self.reward(discriminator, batch.steps))
         learner, learned = self.learner.update(
-            state.learner, batch._replace(steps=paid), tick._replace(key=keys[0])
+            state.learner, batch._replace(steps=paid), tick._replace(key=theirs)
         )
         return AdversarialState(learner, discriminator), told | learned
 
-    def reward(self, discriminator: DiscriminatorState, steps: Step) -> Array:
-        reward = jax.nn.softplus(self.discriminator.score(discriminator, steps))
-        return jnp.where(steps.terminated, reward / (1 - self.learner.gamma), reward)
+    def reward(self, discriminator: Any, steps: Step) -> Array:
+        reward = self.discriminator.reward(discriminator, steps)
+        return jnp.where(
+            steps.terminated & self.absorbing, reward / (1 - self.learner.gamma), reward
+        )
+
+
+def fit_repeatedly(fit: Any, state: Any, ours: Any, target: Any, key: Array) -> tuple[Any, Metrics]:
+    """One update of an estimator for each pair of samples."""
+    keys = jax.random.split(key, len(ours.obs))
+    return jax.lax.scan(lambda state, inputs: fit(state, *inputs), state, (ours, target, keys))
+
+
+def _log_policy(actor: Actor, steps: Step) -> Array:
+    features = actor.encoder.see(steps.obs) if actor.encoder else steps.obs
+    return actor(features).log_prob(steps.action)
+
+
+def airl() -> Adversarial:
+    """Fu et al. 2018, with PPO for TRPO, g of states and actions, and absorbing ends."""
+    return Adversarial(PPO(gamma=0.98), RewardDiscriminator(), fits_per_update=16)
 
 
 def gail(view: str = "sa") -> Adversarial:

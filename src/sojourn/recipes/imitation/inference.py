@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from sojourn.core.machine import cores
 from sojourn.core.step import Batch, Step
 from sojourn.estimators.action_solver import ActionSolver
 from sojourn.estimators.inverse_model import InverseModel, InverseState
+from sojourn.learners.following import Following
+from sojourn.learners.interface import Learner
 from sojourn.learners.perception import Tick
 from sojourn.networks.actor import Actor
-from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
-from sojourn.recipes.imitation.problem import Arena
+from sojourn.recipes.imitation.practice import check_practice, practise
+from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.simulators.twin import find_twin
 from sojourn.training.run import Run
 
@@ -65,7 +67,7 @@ def _solve(run: Run, arena: Arena, passes: int) -> dict[str, np.ndarray] | None:
 
 
 class InferringState(NamedTuple):
-    adversarial: AdversarialState
+    inner: Any
     inverse: InverseState
 
 
@@ -73,11 +75,11 @@ class InferringState(NamedTuple):
 class Inferring:
     """Labels the target's steps with an inverse model's actions, for the learner within."""
 
-    inner: Adversarial
+    inner: Learner
     inverse: InverseModel
 
     def actor(self, state: InferringState) -> Actor:
-        return self.inner.actor(state.adversarial)
+        return self.inner.actor(state.inner)
 
     def update(
         self, state: InferringState, batch: Batch, tick: Tick
@@ -88,5 +90,30 @@ class Inferring:
         assert own is not None
         inverse, inferred = self.inverse.fit(state.inverse, own)
         labelled = batch._replace(shown=self.inverse.label(inverse, batch.demonstrated))
-        adversarial, matched = self.inner.update(state.adversarial, labelled, tick)
-        return InferringState(adversarial, inverse), matched | inferred
+        inner, matched = self.inner.update(state.inner, labelled, tick)
+        return InferringState(inner, inverse), matched | inferred
+
+
+@dataclass(frozen=True)
+class BCO:
+    """Behavioural cloning from observation (Torabi et al. 2018).
+
+    The inverse model and the policy learn side by side from fresh steps, and not in turns.
+    """
+
+    learner: Following = Following(warmup=5000)
+    inverse: InverseModel = InverseModel()
+
+    needs_actions = False
+
+    def check(self, problem: Problem) -> None:
+        check_practice(problem, self.learner)
+
+    def fit(self, run: Run, problem: Problem) -> None:
+        arena, learner = prepare(run, problem, problem.demos), self.learner
+        state = InferringState(
+            learner.init(arena.blueprint, run.rng), self.inverse.init(arena.scene, run.rng)
+        )
+        practise(
+            run, arena, learner, Inferring(learner, self.inverse), state, (1, learner.batch_size)
+        )

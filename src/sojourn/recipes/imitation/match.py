@@ -83,7 +83,7 @@ class Match:
 
     def _infer_and_practise(self, run: Run, arena: Arena) -> None:
         game = self._game.init(arena, run.rng)
-        state = InferringState(game, self.inverse.init(arena.task.spaces, arena.typical, run.rng))
+        state = InferringState(game, self.inverse.init(arena.scene, run.rng))
         self._game.compete(run, arena, Inferring(self._game, self.inverse), state)
 
 

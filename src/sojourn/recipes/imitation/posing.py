@@ -6,15 +6,21 @@ from typing import Any
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.data.demonstrations import Demonstrations, settle_spaces
+from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, imitators_for
 from sojourn.recipes.design import design, outline
+from sojourn.recipes.imitation.expert import Expert, checked_expert
 from sojourn.recipes.imitation.problem import Problem
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import PathLike
+from sojourn.recipes.playing import as_recording, play_episodes
 from sojourn.simulators.task import Task
+
+EXPERT_EPISODES, EXPERT_SEED = 2, 10**6
+"""What the expert records where there is no DATA."""
 
 
 def plan(
@@ -30,14 +36,23 @@ def plan(
     method: Any,
     settings: Any,
     init: PathLike | None,
+    dynamics: Any = None,
+    learner: str | None = None,
+    expert: Any = None,
+    compare: Any = None,
     **shape: Any,
 ) -> Plan:
-    name, imitator = configure("imitate", method or "match", settings)
-    task = Task.optional(env, env_kwargs, max_episode_steps, simulator)
+    default = "match" if expert is None else "dagger"
+    name, imitator = configure("imitate", method or default, settings, learner)
+    task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
     start = None if init is None else read_policy(init)
-    recording = read_recording(
-        data, task.horizon if task else None, states_only=states_only, **reading
-    )
+    expert = checked_expert(expert, task, name, imitator)
+    if data is None and task and expert:
+        played = play_episodes(expert, task, EXPERT_EPISODES, EXPERT_SEED)
+        recording = as_recording(played, task, states_only=states_only)
+    else:
+        limit = task.horizon if task else None
+        recording = read_recording(data, limit, states_only=states_only, **reading)
     if recording.actions is None and (imitator.needs_actions or task is None):
         raise _lack_of_actions(
             recording, name if imitator.needs_actions else "Cloning", states_only
@@ -66,7 +81,14 @@ def plan(
         if spaces != task.spaces:
             notes.append(f"Actions are kept {spaces.actions}.")
         task.narrow(blueprint.spaces, _horizon(recording))
-    problem = Problem(demos, task, blueprint)
+    compared = compared_entries(compare, blueprint.spaces.observations, recording.about.columns.obs)
+    problem = Problem(
+        demos,
+        task,
+        blueprint,
+        compared,
+        expert and Expert(expert, blueprint.spaces, blueprint.envs),
+    )
     imitator.check(problem)
     description = {
         "method": name,
@@ -75,6 +97,7 @@ def plan(
         "states_only": recording.actions is None,
         "env": task and task.description,
         "policy": outline(blueprint),
+        "compared": None if compared is None else compared.nonzero()[0].tolist(),
         "settings": values(imitator),
     }
     if not method or (name == "match" and blueprint.only_clones):
@@ -86,6 +109,8 @@ def plan(
 
 
 def _reason_for_default(problem: Problem) -> str:
+    if problem.expert is not None:
+        return "Method: dagger, which asks the expert about the states that the learner reaches."
     if problem.task is None:
         return "Method: match, which clones the actions, since there is no --env to practise in."
     if problem.blueprint.only_clones:

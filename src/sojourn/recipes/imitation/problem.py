@@ -10,8 +10,10 @@ from sojourn.core.step import Step, join
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.data.traces import with_past
 from sojourn.estimators.distance import VisitationDistance
+from sojourn.estimators.views import Scene
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
+from sojourn.recipes.imitation.expert import Expert
 from sojourn.simulators.rollouts import Episode
 from sojourn.simulators.task import Task
 from sojourn.training.judge import Judge
@@ -30,6 +32,8 @@ class Problem:
     demos: Demonstrations
     task: Task | None
     blueprint: Blueprint
+    compared: np.ndarray | None = None
+    expert: Expert | None = None
 
 
 class Imitator(Protocol):
@@ -52,8 +56,7 @@ class Arena(NamedTuple):
     target: Step
     observations: Moments
     blueprint: Blueprint
-    typical: Step
-    """Standardised steps of the demonstrator and of random play, for sizing networks' inputs."""
+    scene: Scene
 
 
 def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
@@ -69,7 +72,10 @@ def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
     floor = SMALLEST_SCALE**2 * Moments.of(random_play.obs).variance
     seen = seen._replace(variance=np.maximum(seen.variance, floor))
     scaler = seen.scaler(layout.pixels)
-    distance = VisitationDistance(target, lambda obs: layout.coarse(scaler(obs)), task.step_cap)
+    weights = 1 if problem.compared is None else problem.compared / problem.compared.mean() ** 0.5
+    distance = VisitationDistance(
+        target, lambda obs: layout.coarse(weights * scaler(obs)), task.step_cap
+    )
 
     def loss(episodes: Sequence[Episode]) -> float:
         return distance([with_past(episode.steps, scales) for episode in episodes])
@@ -79,4 +85,6 @@ def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
     typical = join([known.typical(), random_play]).seen(observations.scaler(layout.pixels))
     typical = with_past(typical, scales)  # only its width matters
     blueprint = replace(problem.blueprint, typical=typical)
-    return Arena(task, judge, target, observations, blueprint, typical)
+    return Arena(
+        task, judge, target, observations, blueprint, Scene(task.spaces, typical, problem.compared)
+    )

@@ -1,0 +1,66 @@
+"""A source that keeps the learner's own best episodes, to stand in for the demonstrator."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.step import Batch, Step, join
+from sojourn.data.buffer import Buffer
+from sojourn.data.sources import Source
+
+
+class BestEpisodes(Source):
+    """Its batches compare the latest steps with the best episodes, and carry the demonstrations
+    as their `reference`. The task's reward is dropped on the way in.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        reference: Step,
+        capacity: int,
+        shape: tuple[int, int],
+        end_weight: int,
+    ) -> None:
+        super().__init__(source.buffer, source.updates, source.rows + 3 * shape[0] * shape[1])
+        self.priority: Callable[[Step], float] = lambda episode: len(episode.obs)
+        """Of an episode. It is asked afresh each round, since its critic keeps learning."""
+        self.best: list[Step] = []
+        self._source, self._reference, self._capacity = source, Buffer.holding(reference), capacity
+        self._shape, self._end_weight = shape, end_weight
+        self._under_way: list[list[Step]] = []
+
+    def add(self, steps: Step) -> None:
+        steps = steps._replace(reward=None)
+        self._source.add(steps)
+        self._under_way = self._under_way or [[] for _ in steps.ended.T]
+        finished = []
+        for env, pieces in enumerate(self._under_way):
+            start = 0
+            for end in (np.flatnonzero(steps.ended[:, env]) + 1).tolist():
+                finished.append(join([*pieces, steps.map(itemgetter(np.s_[start:end, env]))]))
+                pieces[:], start = [], end
+            pieces.append(steps.map(itemgetter(np.s_[start:, env])))
+        if finished:
+            self.best = sorted(self.best + finished, key=self.priority)[-self._capacity :]
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        best = Buffer.holding(join(self.best)) if self.best else self.buffer
+        ours, target, reference = (
+            buffer.visits(rng, (count, *self._shape), self._end_weight)
+            for buffer in (self.buffer, best, self._reference)
+        )
+        return Batch(self._source.sample(rng, count).steps, ours, target, reference=reference)
+
+    def cut(self) -> None:
+        self._under_way = []
+
+    def snapshot(self) -> Any:
+        return {"source": self._source.snapshot(), "best": self.best, "under_way": self._under_way}
+
+    def restore(self, saved: Any) -> None:
+        self._source.restore(saved["source"])
+        self.best = [Step(*episode) for episode in saved["best"]]
+        self._under_way = [[Step(*piece) for piece in pieces] for pieces in saved["under_way"]]

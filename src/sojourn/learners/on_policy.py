@@ -1,0 +1,116 @@
+"""What PPO and TRPO share: advantages from a critic, and passes over a rollout."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.settings import setting
+from sojourn.core.step import Step
+from sojourn.learners.interface import WARM_NOISE, Interactive
+from sojourn.learners.perception import LearnerState, Tick
+from sojourn.maths.moments import Moments
+from sojourn.maths.returns import advantages
+from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.mlp import MLP
+from sojourn.networks.trained import Trained
+
+
+class OnPolicyState(NamedTuple):
+    actor: Trained[Actor]
+    critic: Trained[MLP]
+    returns: Moments
+    """The critic predicts standardised returns, so the reward's units do not matter."""
+
+
+class Sample(NamedTuple):
+    """What a rollout says of each step, besides the step itself."""
+
+    log_prob: Array
+    advantage: Array
+    standard_return: Array
+
+
+@dataclass(frozen=True)
+class OnPolicy(Interactive):
+    """Learns from the latest rollout alone."""
+
+    epochs: int = setting(10, "Passes over each rollout.", least=1)
+    batch_size: int = setting(256, "Steps in a minibatch.", least=2)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
+    learning_rate: float = setting(6e-4, "Adam's rate at the start; it falls to zero.")
+    gae_lambda: float = setting(0.95, "Trades bias for variance in advantages.", most=1)
+    max_gradient_norm: float = setting(0.5, "Where gradients are clipped.", least=1e-8)
+    noise: float = setting(0.6, "Deviation of continuous actions at the start.", least=1e-8)
+
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> OnPolicyState:
+        gain, std = math.sqrt(2), min(self.noise, WARM_NOISE) if blueprint.start else self.noise
+        actor = blueprint.actor(rng, self.hidden, "tanh", std=std, hidden_gain=gain)
+        critic = MLP.create(rng, (blueprint.features, *self.hidden, 1), "tanh", hidden_gain=gain)
+        return OnPolicyState(Trained.start(actor), Trained.start(critic), Moments.of(np.zeros(1)))
+
+    def sequences(self, blueprint: Blueprint) -> int:
+        return blueprint.envs or self.envs
+
+    def rate(self, tick: Tick) -> Array:
+        return self.learning_rate * (1 - tick.progress)
+
+    def pace(self, age: Array) -> Array:
+        """The critic learns first, and then the policy follows it slowly."""
+        return 0.2 * jnp.clip((age - 5) / 10, 0, 1)
+
+    def appraise(
+        self, state: LearnerState, steps: Step
+    ) -> tuple[LearnerState, Array, Step, Sample]:
+        """The new state, the carry before each step, the steps over features, and their worth.
+
+        Rollouts follow one another, so the carry that one leaves is where the next began.
+        """
+        before, core = None, state.core
+        if state.encoder is not None:
+            assert state.carries is not None
+            after, steps = state.encoder.model.unroll(state.carries[0], steps)
+            before = jnp.concatenate([state.carries[:1], after[:-1]])
+            state = state._replace(carries=state.carries.at[0].set(after[-1]))
+        value, next_value = (
+            core.returns.mean + core.returns.deviation * core.critic.model(obs)[..., 0]
+            for obs in (steps.obs, steps.next_obs)
+        )
+        advantage = advantages(steps, value, next_value, self.gamma, self.gae_lambda)
+        returns = core.returns.merged((value + advantage).ravel())
+        log_prob = core.actor.model(steps.obs).log_prob(steps.action)
+        sample = Sample(log_prob, advantage, returns.scaler()(value + advantage))
+        return state._replace(core=core._replace(returns=returns)), before, steps, sample
+
+    def fit_critic(
+        self, state: OnPolicyState, obs: Array, standard_return: Array, tick: Tick
+    ) -> tuple[OnPolicyState, Metrics]:
+        def loss(critic: MLP) -> tuple[Array, Metrics]:
+            error = jnp.mean((critic(obs)[:, 0] - standard_return) ** 2)
+            return error, {"critic_loss": error}
+
+        limits = {"max_norm": self.max_gradient_norm, "epsilon": 1e-5}
+        critic, metrics = state.critic.descend(loss, self.rate(tick), **limits)
+        return state._replace(critic=critic), metrics
+
+    def minibatches(self, key: Array, rows: int, size: int) -> Array:
+        """Row numbers, `[minibatch, row]`, that pass over the rollout once in each epoch.
+
+        Each epoch strides through one shuffle by its own step. XLA sorts slowly on a CPU, and a
+        fresh shuffle for each epoch would cost a fifth of the update.
+        """
+        size = min(size, rows)
+        coprime = [step for step in range(1, rows + 1) if math.gcd(step, rows) == 1]
+        strides = np.resize(coprime, self.epochs)[:, None] * np.arange(rows) % rows
+        return jax.random.permutation(key, rows)[
+            strides[:, : rows // size * size].reshape(-1, size)
+        ]
+
+
+def standardised(advantage: Array) -> Array:
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)

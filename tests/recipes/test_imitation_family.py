@@ -1,0 +1,105 @@
+"""The methods beyond `match` and GAIL, and what is particular to each."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
+
+import sojourn
+from benchmarks.tasks import DoorsExpert, doors
+from tests.toys import (
+    Cue,
+    Recaller,
+    corridor,
+    metrics,
+    recording,
+    score,
+    seek,
+    seek_discretely,
+)
+
+imitate = partial(sojourn.imitate, quiet=True)
+DISCRETE = partial(corridor, discrete=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("bco", {"steps": 8000, "states_only": True}),
+        ("airl", {"steps": 60_000}),
+        ("i2l", {"steps": 80_000, "states_only": True}),
+        ("gaifo", {"steps": 40_000, "states_only": True, "learner": "trpo"}),
+    ],
+)
+def test_each_learns(method, options):
+    assert score(imitate(recording(), corridor, method=method, **options)) > 0.85
+
+
+def test_airl_takes_discrete_actions():
+    run = imitate(recording(seek_discretely, DISCRETE), DISCRETE, method="airl", steps=40_000)
+    assert score(run, DISCRETE) > 0.85
+
+
+def test_i2l_learns_with_other_actions_and_its_buffer_nears_the_expert():
+    run = imitate(recording(), DISCRETE, method="i2l", states_only=True, steps=80_000)
+    assert score(run, DISCRETE) > 0.85
+    assert [row["wasserstein"] for row in metrics(run) if "wasserstein" in row][-1] < 0.6
+
+
+def test_matching_can_ignore_a_field_that_the_learner_cannot_reproduce():
+    def gaudy():
+        space = Box(-np.inf, np.inf, (2,), np.float64)
+        return TransformObservation(corridor(), lambda obs: obs[0] * np.array([1, -1]), space)
+
+    data = recording()
+    for key in ("observations", "next_observations"):
+        data[key][:, 1] = 3 * data[key][:, 0]
+    learn = partial(imitate, data, gaudy, method="gail-s", states_only=True, steps=40_000)
+    assert score(learn(compare="0"), gaudy) > 0.85
+    assert score(learn(compare="1"), gaudy) < 0
+
+
+@pytest.mark.parametrize("method", ["dagger", "searn"])
+def test_asking_the_expert_mends_what_cloning_never_saw(method):
+    """The demonstrations only ever push right, so a clone runs past the goal."""
+    obs = np.c_[np.linspace(-0.4, 0.2, 20), [7] * 20]
+    data = {"observations": obs, "actions": np.linspace(0.99, 1, 20), "timeouts": obs[:, 0] > 0.19}
+    assert score(imitate(data, corridor, method="bc", steps=500)) < 0
+    assert score(imitate(data, corridor, method=method, expert=seek, steps=25_000)) > 0.95
+
+
+def test_an_expert_may_be_saved_or_remember_and_needs_no_data():
+    saved = imitate(recording(seek_discretely, DISCRETE), steps=500)
+    run = imitate(env=DISCRETE, expert=saved, steps=4000)
+    assert (run.method, score(run, DISCRETE) > 0.9) == ("dagger", True)
+    run = imitate(env=Cue, expert=Recaller(), history=4, steps=4000)
+    assert sojourn.evaluate(run, Cue, episodes=40).mean_return > 0.9
+
+
+def test_abc_picks_a_mode_where_cloning_lands_between():
+    data = recording(DoorsExpert(), doors, 100)
+    plain, seeking = (sojourn.evaluate(imitate(data, method=name), doors) for name in ("bc", "abc"))
+    assert plain.mean_return < 0.2 < 0.8 < seeking.mean_return
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "dagger"}, "needs --expert.*match, bc"),
+        ({"method": "bc", "expert": seek}, "asks no expert"),
+        ({"method": "searn", "expert": seek, "history": 2}, "cannot share one memory"),
+        ({"method": "airl", "states_only": True}, "airl needs actions"),
+        ({"method": "i2l", "recurrent": True}, "no memory"),
+        ({"method": "abc", "head": "flow"}, "bc already picks a mode"),
+        ({"method": "dac", "learner": "trpo"}, "for on-policy methods"),
+        ({"compare": "1-2"}, "outside 0-1"),
+        ({"env": None, "dynamics": {"gravity": 2}}, "without --env"),
+    ],
+)
+def test_refusals_come_before_a_run_starts(options, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        imitate(recording(), **{"env": corridor} | options)
+    assert not Path("runs").exists()
