@@ -56,7 +56,7 @@ def hopper():
     """More methods, seeds and controls under half gravity."""
     learn = partial(imitate, "Hopper", CHANGES[0])
     jobs = {f"{name}, states": ["--states-only", "--method", name] for name in ("gail-s", "bco")}
-    jobs |= {f"{name}, with actions": ["--method", name] for name in ("gail", "airl", "match")}
+    jobs |= {f"{name}, with actions": ["--method", name] for name in ("gail", "airl")}
     jobs |= {f"match, seed {seed}": ["--states-only", "--seed", seed] for seed in (1, 2)}
     jobs["gaifo under trpo"] = ["--states-only", "--method", "gaifo", "--learner", "trpo"]
     for setting in ("capacity=1", "capacity=20", "discriminator.learning_rate=0"):

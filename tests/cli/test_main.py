@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from sojourn.cli.main import COMMANDS, main
 from sojourn.recipes import catalogue
 from sojourn.recipes.imitation.posing import plan
 from sojourn.training import loop
-from tests.toys import corridor, recording
+from tests.toys import corridor, recording, seek, seek_discretely
 
 OWN_MODULE = """
 import gymnasium, numpy as np
@@ -69,8 +70,10 @@ def test_logs_in_and_a_model_out(capsys):
 
 
 def test_inspect_lists_the_methods_that_would_start():
-    for env, states_only in product((None, corridor), (False, True)):
-        data = recording(states_only=states_only)
+    for simulated, states_only, discrete in product((False, True), repeat=3):
+        task = partial(corridor, discrete=discrete)
+        data = recording(seek_discretely if discrete else seek, task, states_only=states_only)
+        env = task if simulated else None
         found, started = sojourn.inspect(data), []
         for method in catalogue.names("imitate"):
             with suppress(sojourn.InputError):

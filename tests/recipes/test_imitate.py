@@ -139,7 +139,10 @@ def test_a_method_can_be_composed_from_parts():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "gail", "states_only": True}, "gail needs actions.*match, gail-s, gaifo"),
+        (
+            {"method": "gail", "states_only": True},
+            "gail needs actions.*match, bco, gail-s, gaifo, i2l",
+        ),
         ({"method": "match", "env": None}, "Cloning needs actions.*pass --env"),
         ({"method": "gail", "env": None}, "needs a simulator"),
         ({"method": "ppo"}, "Unknown method for imitate"),

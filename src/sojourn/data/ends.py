@@ -7,7 +7,8 @@ import numpy as np
 from sojourn.data.recording import End, Recording, episode_of_each
 
 SAMPLE = 1000
-SHORTEST_LIMIT, ROUND = 20, 50
+SHORTEST_LIMIT = 20
+ROUND = 50
 """Beside an environment's own limit, only a multiple of this is believed to be another."""
 
 

@@ -27,7 +27,7 @@ class InverseModel:
     learning_rate: float = setting(2e-3, "Adam's rate.")
 
     def init(self, scene: Scene, rng: np.random.Generator) -> InverseState:
-        view, (spaces, typical, _) = View.fitted("ss", scene), scene
+        view, spaces, typical = View.fitted("ss", scene), scene.spaces, scene.typical
         sizes = (view.width(typical._replace(past=None)), *self.hidden, spaces.actions.size)
         return InverseState(Trained.start(MLP.create(rng, sizes, output_gain=0.1)), view)
 

@@ -41,6 +41,7 @@ _WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "bco", "gail-s", "gaifo", "i2l"), ("m
 """The imitation methods that can do without one or the other. None can do without both."""
 _ON_POLICY = ("ppo", "trpo")
 _WITH_EXPERT = ("dagger", "searn")
+ONLY_CONTINUOUS = ("abc",)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.observations import IMAGE_SIDE
+from sojourn.core.spaces import DiscreteActions
 from sojourn.data.demonstrations import (
     check_actions,
     check_observations,
@@ -19,7 +20,7 @@ from sojourn.data.demonstrations import (
 from sojourn.data.names import listing
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import Declared, End, Recording, episode_of_each
-from sojourn.recipes.catalogue import imitators_for
+from sojourn.recipes.catalogue import ONLY_CONTINUOUS, imitators_for
 from sojourn.recipes.datasets import Inspection
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ class Examined:
         problems += [about.doubt] if about.doubt and self._task else []
         has_actions = recording.actions is not None
         methods = [imitators_for(actions=has_actions, env=env) for env in (True, False)]
+        if isinstance(self._actions, DiscreteActions):
+            methods = [[name for name in each if name not in ONLY_CONTINUOUS] for each in methods]
         if len(recording) == len(recording.lengths) and not recording.has_final.any():
             problems.append("No step has a known successor, so there is no transition to match.")
             methods[0] = methods[1]

@@ -1,5 +1,6 @@
 """`match`, the default imitation method."""
 
+import math
 from dataclasses import dataclass, replace
 
 from sojourn.core.settings import setting
@@ -12,6 +13,7 @@ from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.inference import Inferring, InferringState, solve_actions
 from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.run import Run
+from sojourn.training.schedule import FAR
 
 CLONE_ATTEMPTS = 3
 CLONE_ADVANTAGE = 0.1
@@ -48,16 +50,16 @@ class Match:
         elif problem.demos.steps.action is not None:
             known, held_out = self.cloning.split(run, problem.demos)
             arena = prepare(run, problem, known)
-            arena = self._clone(run, arena, known.steps, held_out, CLONE_ATTEMPTS)
-            arena.judge.favour_best(CLONE_ADVANTAGE)
-            self._practise(run, arena)
+            cloned = self._clone(run, arena, known.steps, held_out, CLONE_ATTEMPTS)
+            # Actions that lead so far astray may have been meant for another body.
+            if not (
+                FAR < arena.judge.best_loss < math.inf and self._solve_and_practise(run, arena)
+            ):
+                arena.judge.favour_best(CLONE_ADVANTAGE)
+                self._practise(run, cloned)
         else:
             arena = prepare(run, problem, problem.demos)
-            if solved := solve_actions(run, arena, self.solver_passes):
-                self._practise(
-                    run, self._clone(run, arena._replace(target=solved), solved, None, 1)
-                )
-            else:
+            if not self._solve_and_practise(run, arena):
                 self._infer_and_practise(run, arena)
 
     @property
@@ -80,6 +82,12 @@ class Match:
     def _practise(self, run: Run, arena: Arena) -> None:
         if run.has_time(SECONDS_TO_PRACTISE):
             self._game.compete(run, arena, self._game, self._game.init(arena, run.rng))
+
+    def _solve_and_practise(self, run: Run, arena: Arena) -> bool:
+        """Returns whether the actions could be solved for."""
+        if solved := solve_actions(run, arena, self.solver_passes):
+            self._practise(run, self._clone(run, arena._replace(target=solved), solved, None, 1))
+        return solved is not None
 
     def _infer_and_practise(self, run: Run, arena: Arena) -> None:
         game = self._game.init(arena, run.rng)

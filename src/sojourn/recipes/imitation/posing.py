@@ -93,7 +93,7 @@ def plan(
     description = {
         "method": name,
         "data": recording.name,
-        "data_checksum": demos.checksum,
+        "data_checksum": None if data is None else demos.checksum,  # an expert may be random
         "states_only": recording.actions is None,
         "env": task and task.description,
         "policy": outline(blueprint),
