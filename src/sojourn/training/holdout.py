@@ -30,7 +30,9 @@ class Holdout:
     )
 
     def is_due(self, updates: int) -> bool:
-        return updates - self.marks["checked"] >= max(self.patience / 4, updates / 8)
+        """Often at first, since a small data set is learned by heart within a few rounds."""
+        wait = min(updates / 3, max(self.patience / 4, updates / 8))
+        return updates - self.marks["checked"] >= wait
 
     def check(self, state: State, updates: int) -> float:
         error, marks = self.error_of(state), dict(self.marks, checked=updates)
