@@ -11,7 +11,9 @@ from sojourn.data.recording import (
     End,
     Fields,
     Recording,
+    closes_episode,
     episode_lengths,
+    episode_of_each,
     locate,
     named,
     shapes,
@@ -218,8 +220,8 @@ def _drop(
         f"{invalid.sum():,} rows with NaN, a blank or infinity were dropped, the first at "
         f"{log.where(int(invalid.argmax()))}. No transition spans them."
     )
-    kept, closes = np.flatnonzero(~invalid), (log.ends != 0) & (log.ends != End.GAP)
-    episode = (closes.cumsum() - closes)[kept]
+    kept, closes = np.flatnonzero(~invalid), closes_episode(log.ends)
+    episode = episode_of_each(log.ends)[kept]
     goes_on = np.append(episode[1:] == episode[:-1], False)
     broken = np.append(invalid[1:], False)[kept] & ~closes[kept]
     log.ends = np.where(broken, np.where(goes_on, End.GAP, End.UNFINISHED), log.ends[kept])

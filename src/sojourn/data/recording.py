@@ -131,9 +131,14 @@ class Recording:
         return None if (returns := self.returns) is None else float(returns.mean())
 
 
+def closes_episode(ends: np.ndarray) -> np.ndarray:
+    """For `End` codes, with zero where there is no end."""
+    return (ends != 0) & (ends != End.GAP)
+
+
 def episode_of_each(ends: np.ndarray) -> np.ndarray:
-    """The episode that each run belongs to."""
-    closes = ends != End.GAP
+    """The episode that each run, or each row, belongs to."""
+    closes = closes_episode(ends)
     return closes.cumsum() - closes
 
 

@@ -17,7 +17,7 @@ from sojourn.data.log import Log, as_flag
 from sojourn.data.names import assign_roles, listing, natural
 from sojourn.data.ordering import find_episodes
 from sojourn.data.reading import Reading
-from sojourn.data.recording import About, End
+from sojourn.data.recording import About, End, closes_episode
 
 NEWEST = 3
 
@@ -51,12 +51,13 @@ def read_lerobot(folder: Path, reading: Reading) -> Log:
     clock = arrays[roles.clock[0]].reshape(-1) if roles.clock else None
     order, ends = find_episodes(len(table), labels, clock, about)
     arrays = {name: array[order] for name, array in arrays.items()}
+    last = closes_episode(ends)
     # `next.done` can be on for an episode's last few rows, so it is read on the last alone.
     for flag, end in (("dones", End.DONE), ("timeouts", End.TIMEOUT), ("terminals", End.TERMINAL)):
         if name := roles.flags.get(flag):
-            ends[as_flag(name, arrays[name]) & (ends != 0) & (ends != End.GAP)] = end
+            ends[as_flag(name, arrays[name]) & last] = end
 
-    found, promised = np.count_nonzero(ends != End.GAP) - np.sum(ends == 0), info["total_episodes"]
+    found, promised = last.sum(), info["total_episodes"]
     if found < promised:
         about.problems.append(
             f"This is a partial copy: {found:,} of the {promised:,} episodes that it lists."

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, check_version
 from sojourn.core.files import first_bytes
 from sojourn.core.spaces import Columns
 from sojourn.data.formats.arrays import array_roles, as_log
@@ -101,8 +101,7 @@ def _checked(metadata: dict[str, Any]) -> dict[str, Any]:
     version = str(metadata.get("minari_version", "0")).lstrip("~=<>^ ")
     if not version.startswith("0"):
         raise InputError(f"it has Minari's version {version}, newer than 0.x. Upgrade Sojourn.")
-    if (ours := metadata.get("sojourn", {}).get("format_version", 1)) > EXTRAS_VERSION:
-        raise InputError(f"a newer Sojourn wrote it, with format version {ours}. Upgrade Sojourn.")
+    check_version("it", metadata.get("sojourn", {}).get("format_version", 1), EXTRAS_VERSION)
     return metadata
 
 

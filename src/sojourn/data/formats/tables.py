@@ -13,7 +13,7 @@ from sojourn.data.log import Log, mark_ends
 from sojourn.data.names import Roles, assign_roles, listing, matching
 from sojourn.data.ordering import find_episodes
 from sojourn.data.reading import Reading
-from sojourn.data.recording import About, End
+from sojourn.data.recording import About, End, closes_episode, episode_of_each
 
 _COMPARISONS = {
     ">=": operator.ge,
@@ -105,9 +105,9 @@ class _Rows(NamedTuple):
 
 
 def _until(rows: _Rows, met: np.ndarray, about: About, condition: str) -> _Rows:
-    closes = (rows.ends != 0) & (rows.ends != End.GAP)
+    starts = np.roll(closes_episode(rows.ends), 1)
     before = met.cumsum() - met
-    at_start = before[np.flatnonzero(np.roll(closes, 1))][closes.cumsum() - closes]
+    at_start = before[starts][episode_of_each(rows.ends)]
     kept = before == at_start
     rows.ends[met] = End.TERMINAL
     about.notes.append(
@@ -150,7 +150,7 @@ def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> Log:
 def _stored_late(rows: _Rows, present: list[str]) -> list[str]:
     """What is blank on every episode's first row. One blank alone could be an accident."""
     last = rows.ends != 0
-    starts = np.roll(last & (rows.ends != End.GAP), 1) & ~last
+    starts = np.roll(closes_episode(rows.ends), 1) & ~last
     late = [name for name in present if np.isnan(getattr(rows, name)[starts]).all()]
     closes_blank = rows.actions is not None and np.isnan(rows.actions[-1]).all()
     return late if starts.any() and len(late) * starts.sum() + closes_blank > 1 else []
