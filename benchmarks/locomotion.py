@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks.harness import SEEDS, imitate, one_per_core, row, spread
 
-SECONDS = {"HalfCheetah": 30, "Hopper": 60, "Walker2d": 120, "Ant": 60}
+SECONDS = {"HalfCheetah": 20, "Hopper": 30, "Walker2d": 60, "Ant": 40}
 BLACK_BOX_STEPS = {"Walker2d": 280_000, "Ant": 80_000, "Hopper": 80_000, "HalfCheetah": 50_000}
 BASELINES = {
     "bc": ["--method", "bc"],
@@ -28,7 +28,8 @@ def report(label, results):
 def states_only(tasks):
     for task in tasks:
         options = ("--states-only", "--seconds", SECONDS[task])
-        report(task, [imitate(task, *options, "--seed", seed) for seed in SEEDS])
+        jobs = [(task, *options, "--seed", seed) for seed in SEEDS]
+        report(task, one_per_core(lambda words, core: imitate(*words, core=core), jobs))
 
 
 def with_actions(tasks):

@@ -3,11 +3,19 @@
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.recipes.catalogue import MethodInfo, methods
 from sojourn.recipes.datasets import Inspection, convert, inspect
-from sojourn.recipes.evaluation import Evaluation, Export, evaluate, export, load_policy, record
-from sojourn.recipes.jobs import demo, imitate, resume, train
+from sojourn.recipes.evaluation import (
+    Evaluation,
+    Export,
+    evaluate,
+    export,
+    load_policy,
+    load_reward,
+    record,
+)
+from sojourn.recipes.jobs import demo, imitate, resume, reward, train
 from sojourn.training.result import Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Evaluation",
@@ -24,8 +32,10 @@ __all__ = [
     "imitate",
     "inspect",
     "load_policy",
+    "load_reward",
     "methods",
     "record",
     "resume",
+    "reward",
     "train",
 ]

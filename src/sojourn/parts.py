@@ -16,8 +16,11 @@ from sojourn.recipes.imitation.adversarial import Adversarial
 from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.i2l import I2L
 from sojourn.recipes.imitation.match import Match
+from sojourn.recipes.rewards.airl import AIRL
+from sojourn.recipes.rewards.preferences import Preferences
 
 __all__ = [
+    "AIRL",
     "I2L",
     "PPO",
     "SAC",
@@ -29,6 +32,7 @@ __all__ = [
     "Discriminator",
     "InverseModel",
     "Match",
+    "Preferences",
     "RewardDiscriminator",
     "WassersteinCritic",
 ]

@@ -93,7 +93,7 @@ def test_losses_stay_finite_at_the_bounds():
 
 def test_categorical_samples_follow_its_probabilities():
     choice = Categorical(np.tile(np.log([0.1, 0.2, 0.7]) + 100, (20_000, 1)))
-    counts = np.bincount(choice.explore(np.random.default_rng(0)))
+    counts = np.bincount(choice.shifted(np.random.default_rng(0).gumbel(size=(20_000, 3))))
     np.testing.assert_allclose(counts / 20_000, [0.1, 0.2, 0.7], atol=0.01)
     assert choice.entropy()[0] == pytest.approx(stats.entropy([0.1, 0.2, 0.7]))
 

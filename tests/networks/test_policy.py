@@ -15,7 +15,7 @@ from sojourn.maths.moments import Moments
 from sojourn.networks import policy_file
 from sojourn.networks.actor import Actor
 from sojourn.networks.policy import Policy
-from sojourn.networks.policy_file import METADATA_KEY, save_policy
+from sojourn.networks.policy_file import POLICY_FILE, save_policy
 from tests.toys import LFS_POINTER, plain_spaces
 
 OBS = np.random.default_rng(0).normal(3, 2, (6, 2)).astype(np.float32)
@@ -35,9 +35,9 @@ def saved(tmp_path):
 
 def rewrite(path, change):
     with safe_open(path, "numpy") as file:
-        tensors, description = file.get_tensors(), json.loads(file.metadata()[METADATA_KEY])
+        tensors, description = file.get_tensors(), json.loads(file.metadata()[POLICY_FILE.key])
     change(tensors, description)
-    save_file(tensors, path, {METADATA_KEY: json.dumps(description)})
+    save_file(tensors, path, {POLICY_FILE.key: json.dumps(description)})
 
 
 @pytest.mark.parametrize("head", ["gaussian", "tanh-gaussian", "squashed", "categorical"])

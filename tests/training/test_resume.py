@@ -69,7 +69,7 @@ def outcome(run):
     ("method", "options"),
     [
         ("ppo", {"settings": SMALL_PPO, "recurrent": True}),
-        ("sac", {"settings": OFF_POLICY, "history": 2}),
+        ("sac", {"settings": OFF_POLICY, "history": 2, "noise": "pink"}),
         ("td3", {"settings": OFF_POLICY, "env": "Ant-v5", "max_episode_steps": 40}),
         ("bc", {"env": None, "head": "flow", "chunk": 2}),
         ("match", {"settings": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}),
@@ -103,6 +103,21 @@ def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch)
     broken, stops = broken_every(9, job, monkeypatch)
     assert stops >= 2
     np.testing.assert_equal(outcome(broken), outcome(job()))
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("airl", {"steps": 6000, "settings": within("learner", SMALL_PPO) | {"recall": 2}}),
+        ("d-rex", {"settings": {"cloning.updates": 900, "model.updates": 400, "episodes": 1}}),
+    ],
+)
+def test_a_reward_ends_as_an_unbroken_one_does(method, options, monkeypatch):
+    sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
+    job = partial(sojourn.reward, "demos", POLE, method=method, quiet=True, **options)
+    broken, stops = broken_every(9, job, monkeypatch)
+    assert stops >= 2
+    assert broken.reward.checksum == job().reward.checksum
 
 
 def test_ctrl_c_loses_no_work(monkeypatch):

@@ -20,6 +20,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     for function in (
         sojourn.demo,
         sojourn.imitate,
+        sojourn.reward,
         sojourn.train,
         sojourn.resume,
         sojourn.evaluate,

@@ -140,6 +140,14 @@ class Observations:
         """The observation as the environment gave it."""
         return nest({field.path: value for field, value in self.split(flat).items()})
 
+    def shown(self, flat: np.ndarray) -> Any:
+        """As `decode`, but images stay at the size to which they were shrunk, channels last."""
+        fields = (
+            replace(field, shape=field.picture, pool=0) if field.pool else field
+            for field in self.fields
+        )
+        return Observations(tuple(fields)).decode(flat)
+
     def through(self, flat: Array, see: Callable[[Field, Array], Array]) -> Array:
         """`flat` with each image replaced by the features that `see` finds in it."""
         if not self.pixels:

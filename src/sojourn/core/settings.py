@@ -18,13 +18,21 @@ def setting(
     most: float = math.inf,
     choices: tuple[str, ...] = (),
 ) -> T:
-    """A dataclass field with its help text and the values that it may take."""
+    """A dataclass field with its help text and the values that it may take.
+
+    One with both `choices` and `most` takes a word or a number.
+    """
     metadata = {"help": help, "least": least, "most": most, "choices": choices}
     return field(default=default, metadata=metadata)
 
 
 def discount(default: float) -> float:
     return setting(default, "Discount per step.", most=0.9999)
+
+
+def colour(default: str | float) -> str | float:
+    about = "Of the exploration noise: white, pink, red, ou, or the exponent of a power law."
+    return setting(default, about, most=4, choices=("white", "pink", "red", "ou"))
 
 
 def listed(method: Any, prefix: str = "") -> dict[str, tuple[Any, Field[Any]]]:
@@ -62,6 +70,8 @@ def _replaced(owner: Any, name: str, value: Any) -> Any:
 
 def _checked(name: str, value: Any, entry: Field[Any]) -> Any:
     example, limits = entry.default, entry.metadata
+    if limits["choices"] and limits["most"] < math.inf:
+        example = "" if isinstance(value, str) else 0.0
     if isinstance(example, tuple):
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(number(name, item, int, limits["least"], limits["most"]) for item in items)

@@ -18,6 +18,10 @@ class Columns(NamedTuple):
     obs: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
 
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Columns":
+        return cls(**_with_tuples(saved))
+
 
 @dataclass(frozen=True)
 class ContinuousActions:

@@ -66,6 +66,11 @@ class Demonstrations:
     def _last_rows(self) -> np.ndarray:
         return np.flatnonzero(self.steps.ended)
 
+    @property
+    def episode_ends(self) -> np.ndarray:
+        """The last row of each episode."""
+        return self._last_rows[np.diff(self.episode, append=-1) != 0]
+
     def only(self, episodes: np.ndarray) -> "Demonstrations":
         """The episodes that a mask picks."""
         runs = episodes[self.episode]

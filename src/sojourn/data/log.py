@@ -39,6 +39,13 @@ class Log:
     is_final: np.ndarray | None = None
     where: Callable[[int], str] = "row {}".format
     """Where a step lies in the file."""
+    ids: np.ndarray | None = None
+    """The file's own label for the episode at each of `last_steps`."""
+
+    @property
+    def last_steps(self) -> np.ndarray:
+        """Those with an end, and the very last."""
+        return np.append(np.flatnonzero(self.ends[:-1]), len(self.ends) - 1)[: len(self.ends)]
 
 
 def mark_ends(flags: Mapping[str, np.ndarray], boundaries: np.ndarray) -> np.ndarray:
@@ -88,11 +95,14 @@ def assemble(log: Log, *, drop_invalid: bool) -> Recording:
     _check_counts(log)
     if not log.ends[-1]:
         log.ends[-1] = End.UNFINISHED
+    marked = log.last_steps
+    ids = episode_of_each(log.ends[marked]) if log.ids is None else log.ids
     known, finals = _last_successors(log)
     invalid = _invalid_rows(log, known, finals, drop=drop_invalid)
     if invalid.any():
         known, finals = _drop(log, invalid, known, finals)
     last = np.flatnonzero(log.ends)
+    ids = ids[np.searchsorted(marked, np.flatnonzero(~invalid)[last] if invalid.any() else last)]
     has_final, ends = np.isin(last, known), log.ends[last]
     all_finals = take(log.obs, last)
     for name, array in finals.items():
@@ -102,7 +112,7 @@ def assemble(log: Log, *, drop_invalid: bool) -> Recording:
     lengths, rewards = episode_lengths(log.ends), log.rewards
     rewards = None if rewards is None else rewards.reshape(-1)
     return Recording(
-        log.obs, log.actions, rewards, lengths, ends, all_finals, has_final, whole, log.about
+        log.obs, log.actions, rewards, lengths, ends, all_finals, has_final, whole, ids, log.about
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,8 @@ class Recording:
     """False where the last successor is unknown; `finals` then repeats the last observation."""
     whole: np.ndarray
     """False for a fragment, whose return and length are not an episode's."""
+    ids: np.ndarray
+    """What the data calls the episode, or else its place from zero."""
     about: About
     name: str = "the data"
 
@@ -177,7 +180,10 @@ def concatenate(parts: Sequence[Recording]) -> Recording:
     first, *others = parts
     if not others:
         return first
-    parts = [first, *(_arranged_like(first, part) for part in others)]
+    parts = [
+        replace(part, ids=np.strings.add(f"{Path(part.name).stem}/", part.ids.astype(str)))
+        for part in (first, *(_arranged_like(first, part) for part in others))
+    ]
 
     def joined(attribute: str) -> Any:
         arrays = [getattr(part, attribute) for part in parts]

@@ -1,6 +1,7 @@
 """Sources turn collected steps into batches, many updates' worth at a time."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,9 @@ class Source(ABC):
 class Rollout(Source):
     """The latest rollout, whole, as a single batch."""
 
-    def __init__(self) -> None:
-        super().__init__(Buffer(0), 1, 1)
+    def __init__(self, recalled: int = 0) -> None:
+        """Its buffer holds `recalled` steps, for an estimator to sample."""
+        super().__init__(Buffer(recalled), 1, 1)
 
     def add(self, steps: Step) -> None:
         self._latest = steps
@@ -105,6 +107,26 @@ class Streams(Source):
     def restore(self, saved: Any) -> None:
         super().restore(saved["buffer"])
         self._places[:] = saved["places"]
+
+
+class Repaid(Source):
+    """Another source, whose steps are paid by a fixed function and not by the task."""
+
+    def __init__(self, source: Source, pay: Callable[[Step], np.ndarray]) -> None:
+        super().__init__(source.buffer, source.updates, source.rows)
+        self._source, self._pay = source, pay
+
+    def add(self, steps: Step) -> None:
+        self._source.add(steps._replace(reward=self._pay(steps).astype(np.float32)))
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        return self._source.sample(rng, count)
+
+    def snapshot(self) -> Any:
+        return self._source.snapshot()
+
+    def restore(self, saved: Any) -> None:
+        self._source.restore(saved)
 
 
 class Compared(Source):

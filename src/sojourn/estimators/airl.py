@@ -11,9 +11,9 @@ import numpy as np
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import discount, setting
 from sojourn.core.step import Step
-from sojourn.estimators.objectives import logistic
+from sojourn.estimators.objectives import logistic, slopes
 from sojourn.estimators.views import Scene, View
-from sojourn.networks.mlp import MLP
+from sojourn.networks.mlp import ACTIVATIONS, MLP
 from sojourn.networks.trained import Trained
 
 LogPolicy = Callable[[Step], Array]
@@ -44,13 +44,19 @@ class RewardDiscriminator:
     learning_rate: float = setting(1e-3, "Adam's rate.")
     shaped: bool = setting(True, "Include the shaping term h.")
     gamma: float = discount(0.98)
+    penalty: float = setting(
+        0.0, "Weight of the penalty on g's slopes, which favours few features."
+    )
+    activation: str = setting("tanh", "Of the hidden layers.", choices=ACTIVATIONS)
     positivity: float = setting(0.0, "Weight of a penalty on negative f, which pays for surviving.")
     per_dimension: bool = setting(True, "Divide log pi by the number of action dimensions.")
 
     def init(self, scene: Scene, rng: np.random.Generator) -> RewardState:
         views = [View.fitted(parts, scene) for parts in (self.view, "s")]
         g, h = (
-            MLP.create(rng, (view.width(scene.typical), *self.hidden, 1), "tanh", output_gain=0)
+            MLP.create(
+                rng, (view.width(scene.typical), *self.hidden, 1), self.activation, output_gain=0
+            )
             for view in views
         )
         start = np.float32(self.positivity > 0)
@@ -84,7 +90,16 @@ class RewardDiscriminator:
                 for f, steps in zip(paid, (ours, target), strict=True)
             )
             error, shortfall = logistic(*logits), jax.nn.relu(-jnp.stack(paid)).mean()
-            return error + self.positivity * shortfall, {"discriminator_loss": error}
+            cost = self.positivity * shortfall
+            if self.penalty:
+                seen = state.view(ours), state.view(target)
+                cost += self.penalty * _reliance(slopes(parts.g, *seen, key))
+            return error + cost, {"discriminator_loss": error}
 
         parts, metrics = state.parts.descend(loss, self.learning_rate, max_norm=10.0)
         return state._replace(parts=parts), metrics
+
+
+def _reliance(slope: Array) -> Array:
+    """Typical slopes are added before they are squared, so using many features a little is dear."""
+    return jnp.sum(jnp.sqrt(jnp.mean(slope**2, axis=0) + 1e-8)) ** 2

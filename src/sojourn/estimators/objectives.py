@@ -19,9 +19,13 @@ def both(network: Callable[[Array], Array], ours: Array, target: Array) -> tuple
     return first, second
 
 
+def slopes(network: Callable[[Array], Array], ours: Array, target: Array, key: Array) -> Array:
+    """Along each feature, at a random point between each pair of rows."""
+    between = ours + jax.random.uniform(key, (len(ours), 1)) * (target - ours)
+    return jax.grad(lambda x: network(x).sum())(between)
+
+
 def squared_slopes(
     network: Callable[[Array], Array], ours: Array, target: Array, key: Array
 ) -> Array:
-    """At a random point between each pair of rows."""
-    between = ours + jax.random.uniform(key, (len(ours), 1)) * (target - ours)
-    return jnp.sum(jax.grad(lambda x: network(x).sum())(between) ** 2, axis=-1)
+    return jnp.sum(slopes(network, ours, target, key) ** 2, axis=-1)

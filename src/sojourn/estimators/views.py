@@ -41,6 +41,10 @@ class View:
         typical = scene.typical.seen(scene.spaces.observations.coarse)
         return cls(gain * change_gain(typical), parts, scene.spaces, scene.compared)
 
+    @property
+    def reads_successor(self) -> bool:
+        return self.parts.count("s") == 2
+
     def width(self, typical: Step) -> int:
         action = self.spaces.actions.random(np.random.default_rng(0), 1)  # it may have none
         return self(typical.map(lambda field: field[:1])._replace(action=action)).shape[-1]
@@ -52,7 +56,7 @@ class View:
         features = [steps.obs]
         if "a" in self.parts:
             features.append(self.spaces.actions.features(steps.action))
-        if self.parts.count("s") == 2:
+        if self.reads_successor:
             features.append((steps.next_obs - steps.obs) * self.change_gain)
         if steps.past is not None:
             features.append(steps.past.reshape(*steps.obs.shape[:-1], -1))

@@ -1,15 +1,15 @@
 """What a learner is, and the two rhythms in which one gathers experience."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
-from sojourn.core.settings import discount, setting
-from sojourn.core.spaces import ContinuousActions
+from sojourn.core.settings import colour, discount, setting
+from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Batch
 from sojourn.data.buffer import Buffer
 from sojourn.data.sources import Rollout, Source
@@ -21,6 +21,7 @@ WARM_NOISE = 0.15
 """The most that a policy which was given explores at first."""
 
 
+@runtime_checkable
 class Learner(Protocol):
     """Frozen settings with pure functions. All that changes is in the state, a pytree.
 
@@ -32,6 +33,14 @@ class Learner(Protocol):
     def update(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]: ...
 
 
+class Fitter(Protocol):
+    """A learner that has no policy, such as that of a reward."""
+
+    def spaces(self, state: Any) -> Spaces: ...
+
+    def update(self, state: Any, batch: Batch, tick: Tick) -> tuple[Any, Metrics]: ...
+
+
 @dataclass(frozen=True)
 class Interactive(Perceiving):
     """A learner that acts in a simulator: `horizon` steps of `envs` environments in each round."""
@@ -39,6 +48,7 @@ class Interactive(Perceiving):
     envs: int = setting(16, "Environments that run side by side.", least=1)
     horizon: int = setting(128, "Steps of each environment in a round.", least=1)
     gamma: float = discount(0.99)
+    colour: str | float = colour("white")
 
     overlaps: ClassVar[bool] = False
     """Whether the next round may be collected, with the earlier policy, while this one trains."""
@@ -54,6 +64,11 @@ class Interactive(Perceiving):
 
     def random_steps(self) -> int:
         return 0
+
+    @property
+    def added_noise(self) -> float:
+        """The deviation of noise on top of what the policy draws."""
+        return 0.0
 
     def source(self, blueprint: Blueprint) -> Source:
         return Rollout()

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,8 +48,10 @@ class OnPolicy(Interactive):
     max_gradient_norm: float = setting(0.5, "Where gradients are clipped.", least=1e-8)
     noise: float = setting(0.6, "Deviation of continuous actions at the start.", least=1e-8)
 
+    warm_noise: ClassVar[float] = WARM_NOISE
+
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> OnPolicyState:
-        gain, std = math.sqrt(2), min(self.noise, WARM_NOISE) if blueprint.start else self.noise
+        gain, std = math.sqrt(2), min(self.noise, self.warm_noise if blueprint.start else math.inf)
         actor = blueprint.actor(rng, self.hidden, "tanh", std=std, hidden_gain=gain)
         critic = MLP.create(rng, (blueprint.features, *self.hidden, 1), "tanh", hidden_gain=gain)
         return OnPolicyState(Trained.start(actor), Trained.start(critic), Moments.of(np.zeros(1)))

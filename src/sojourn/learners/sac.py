@@ -36,6 +36,11 @@ class SAC(OffPolicy):
     """
 
     temperature: float = setting(0.2, "The entropy bonus to start from.", least=1e-8)
+    noise: float = setting(0.0, "Deviation of exploration noise on top of the policy's own.")
+
+    @property
+    def added_noise(self) -> float:
+        return self.noise
 
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> SACState:
         return SACState(

@@ -1,6 +1,6 @@
 """Distributions over actions. Each works on NumPy and JAX arrays alike.
 
-`explore` samples on the host. `error` is the loss for cloning an action.
+`shifted` turns noise into a sample. `error` is the loss for cloning an action.
 """
 
 import math
@@ -25,9 +25,6 @@ class Gaussian(NamedTuple):
 
     def mode(self) -> Array:
         return self.mean
-
-    def explore(self, rng: np.random.Generator) -> np.ndarray:
-        return self.shifted(rng.standard_normal(self.mean.shape, np.float32))
 
     def shifted(self, noise: Array) -> Array:
         """The sample that standard normal `noise` stands for."""
@@ -66,8 +63,8 @@ class SquashedGaussian(NamedTuple):
     def mode(self) -> Array:
         return namespace(self.base.mean).tanh(self.base.mean)
 
-    def explore(self, rng: np.random.Generator) -> np.ndarray:
-        return np.tanh(self.base.explore(rng))
+    def shifted(self, noise: Array) -> Array:
+        return namespace(noise).tanh(self.base.shifted(noise))
 
     def sample_and_log_prob(self, noise: Array) -> tuple[Array, Array]:
         xp = namespace(noise)
@@ -95,8 +92,9 @@ class Categorical(NamedTuple):
     def mode(self) -> Array:
         return self.logits.argmax(-1).astype(np.int32)
 
-    def explore(self, rng: np.random.Generator) -> np.ndarray:
-        return Categorical(self.logits + rng.gumbel(size=self.logits.shape)).mode()
+    def shifted(self, noise: Array) -> Array:
+        """The sample that standard Gumbel `noise` stands for."""
+        return Categorical(self.logits + noise).mode()
 
     def log_prob(self, action: Array) -> Array:
         return chosen(self.log_probs, action)

@@ -51,6 +51,10 @@ class Blueprint:
     def features(self) -> int:
         return feature_count(self.spaces.observations, self.history, self.recurrent)
 
+    @property
+    def anew(self) -> "Blueprint":
+        return replace(self, start=None)
+
     def scale(self, seen: Moments) -> Moments:
         """The statistics to standardise by. A policy that is given keeps its own."""
         return seen if self.start is None else Moments.behind(self.start.scaler)

@@ -13,7 +13,8 @@ from sojourn.core.observations import Field, nest, path_of
 from sojourn.core.spaces import ContinuousActions
 from sojourn.networks.actor import MULTIMODAL
 from sojourn.networks.policy import Policy
-from sojourn.networks.policy_file import METADATA_KEY, check_size, take_apart
+from sojourn.networks.policy_file import POLICY_FILE, take_apart
+from sojourn.networks.tensor_file import check_size
 
 OBSERVATION, ACTION, MEMORY, NEXT_MEMORY = "observation", "action", "memory", "next_memory"
 TOLERANCE = 1e-4
@@ -71,7 +72,7 @@ def write_onnx(policy: Policy, path: Path) -> tuple[dict[str, tuple[int, ...]], 
     memory, unit = policy.act(memory, obs)
     outputs: dict[str, Any] = {ACTION: policy.spaces.actions.to_task(unit)}
     outputs |= {NEXT_MEMORY: memory} if policy.memory_size else {}
-    metadata = {METADATA_KEY: json.dumps(take_apart(policy)[0])}
+    metadata = {POLICY_FILE.key: json.dumps(take_apart(policy)[0])}
     content = graph.model(outputs, metadata).SerializeToString()
 
     exported = OnnxPolicy(content)

@@ -1,6 +1,7 @@
 """The methods by name. Listing them imports none of them."""
 
 from dataclasses import dataclass, field, is_dataclass, replace
+from itertools import chain
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import listed, override
 from sojourn.recipes.options import Option
 
-_IMITATION = "sojourn.recipes.imitation"
+_IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
@@ -36,6 +37,13 @@ _METHODS = {
             "Imitates its own episodes that are most like the expert.",
         ),
     },
+    "reward": {
+        "airl": (f"{_REWARDS}.airl:AIRL", "A state reward from demonstrations and a simulator."),
+        "maxent": (f"{_REWARDS}.maxent:MaxEnt", "The same, exactly, on a tabular task."),
+        "t-rex": (f"{_REWARDS}.ranking:TRex", "From ranked or scored episodes."),
+        "d-rex": (f"{_REWARDS}.ranking:DRex", "Ranks a clone's episodes by the noise in them."),
+        "preferences": (f"{_REWARDS}.preferences:Preferences", "From comparisons of pairs."),
+    },
 }
 _WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "bco", "gail-s", "gaifo", "i2l"), ("match", "bc", "abc")
 """The imitation methods that can do without one or the other. None can do without both."""
@@ -53,7 +61,7 @@ class MethodInfo:
     """Each setting's `default` and `help`, when one method was asked for by name."""
 
     def __str__(self) -> str:
-        lines = [f"{self.job:<8} {self.name:<7} {self.summary}"]
+        lines = [f"{self.job:<8} {self.name:<11} {self.summary}"]
         for name, about in self.settings.items():
             default = about["default"]
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
@@ -74,7 +82,7 @@ def methods(
         if name in (None, method)
     ]
     if not found:
-        raise unknown("method", str(name), names("train") + names("imitate"))
+        raise unknown("method", str(name), dict.fromkeys(chain(*_METHODS.values())))
     return found
 
 
@@ -101,7 +109,7 @@ def configure(
             raise unknown(f"method for {job}", method, _METHODS[job])
         name, method = method, resolve_name(_METHODS[job][method][0])()
     else:
-        needed = "fit" if job == "imitate" else "source"
+        needed = {"train": "source", "imitate": "fit", "reward": "infer"}[job]
         if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
             raise InputError(
                 f"method must be a name, or a method for {job} made from sojourn.parts."
@@ -110,6 +118,19 @@ def configure(
     return name, override(
         _with_learner(name, method, learner) if learner else method, settings or {}
     )
+
+
+def with_noise(name: str, method: Any, colour: Any, scale: Any, *, discrete: bool) -> Any:
+    """With `--noise` and `--noise-scale` applied to every learner that explores."""
+    given = {"colour": colour, "noise": scale}
+    if not (given := {key: value for key, value in given.items() if value is not None}):
+        return method
+    if scale is not None and discrete:
+        raise InputError("--noise-scale is for continuous actions. Leave it out.")
+    learners = [key.removesuffix("colour") for key in listed(method) if key.endswith("colour")]
+    if not learners or name in _WITH_EXPERT:
+        raise InputError(f"{name} does not explore, so leave out --noise and --noise-scale.")
+    return override(method, {each + key: given[key] for each in learners for key in given})
 
 
 def _with_learner(name: str, method: Any, learner: str) -> Any:

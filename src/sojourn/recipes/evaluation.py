@@ -9,6 +9,7 @@ from sojourn.recipes import options
 from sojourn.recipes.options import Option
 
 if TYPE_CHECKING:
+    from sojourn.estimators.reward import Reward
     from sojourn.networks.policy import Policy
     from sojourn.simulators.rollouts import Episode
 
@@ -69,6 +70,13 @@ def load_policy(path: options.PathLike) -> "Policy":
     from sojourn.networks.policy_file import read_policy
 
     return read_policy(path)
+
+
+def load_reward(path: options.PathLike) -> "Reward":
+    """Load the reward in a run folder or a reward file. It needs no data and no simulator."""
+    from sojourn.estimators.reward_file import read_reward
+
+    return read_reward(path)
 
 
 def evaluate(

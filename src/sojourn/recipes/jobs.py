@@ -12,11 +12,9 @@ def imitate(
     data: options.Data = None,
     env: options.OptionalEnv = None,
     *,
-    states_only: Annotated[bool, Option("Ignore any recorded actions.", form="flag")] = False,
+    states_only: options.StatesOnly = False,
     method: options.MethodChoice = None,
-    learner: Annotated[
-        str | None, Option("The learner under an on-policy method.", "ppo|trpo")
-    ] = None,
+    learner: options.LearnerChoice = None,
     expert: Annotated[
         Any, Option("A policy to ask for actions. With it, DATA may be left out.", "POLICY")
     ] = None,
@@ -41,6 +39,8 @@ def imitate(
     ] = None,
     action_bounds: options.ActionBounds = None,
     discrete: options.Discrete = False,
+    noise: options.Noise = None,
+    noise_scale: options.NoiseScale = None,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
     dynamics: options.Dynamics = None,
@@ -60,6 +60,9 @@ def imitate(
 def train(
     env: options.Env,
     *,
+    reward: Annotated[
+        options.PathLike | None, Option("Train on this learned reward, not the task's.", "RUN")
+    ] = None,
     method: options.MethodChoice = None,
     steps: options.Steps = None,
     seconds: options.Seconds = None,
@@ -69,6 +72,8 @@ def train(
     history: options.History = None,
     recurrent: options.Recurrent = False,
     image_size: options.ImageSize = None,
+    noise: options.Noise = None,
+    noise_scale: options.NoiseScale = None,
     settings: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
     dynamics: options.Dynamics = None,
@@ -76,12 +81,54 @@ def train(
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
 ) -> Result:
-    """Learn a policy from the task's own reward.
+    """Learn a policy from the task's own reward, or from a learned one.
 
     The policy that is kept is the one with the highest return in trials along the way. With no
     budget, ppo takes 1,000,000 steps, and sac and td3 take 100,000.
     """
     return _launch("train", locals())
+
+
+def reward(
+    data: options.Data = None,
+    env: options.OptionalEnv = None,
+    *,
+    method: options.MethodChoice = None,
+    ranking: Annotated[
+        Any, Option("A table of episode and rank, or of episode and score.", "CSV")
+    ] = None,
+    comparisons: Annotated[
+        Any, Option("A table of better and worse episodes, or module:function to ask.", "CSV")
+    ] = None,
+    states_only: options.StatesOnly = False,
+    learner: options.LearnerChoice = None,
+    compare: Annotated[
+        options.Patterns,
+        Option("Let the reward see only these fields, columns or places.", "NAMES", "words"),
+    ] = None,
+    steps: options.Steps = None,
+    seconds: options.Seconds = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    init: options.Init = None,
+    image_size: options.ImageSize = None,
+    action_bounds: options.ActionBounds = None,
+    discrete: options.Discrete = False,
+    noise: options.Noise = None,
+    noise_scale: options.NoiseScale = None,
+    settings: options.Settings = None,
+    env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
+    simulator: options.Backend = "auto",
+    quiet: options.Quiet = False,
+    **reading: Unpack[options.ReadingOptions],
+) -> Result:
+    """Learn a reward from demonstrations, from a ranking, or from comparisons.
+
+    `train --reward` then trains a new policy on it, under the same dynamics or others.
+    """
+    return _launch("reward", locals())
 
 
 def resume(
@@ -91,6 +138,8 @@ def resume(
     env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
     env_kwargs: options.EnvKwargs = None,
     expert: Annotated[Any, Option("The run's expert, if it asks for it.", "POLICY")] = None,
+    ranking: Annotated[Any, Option("The run's ranking, if it has moved.", "CSV")] = None,
+    comparisons: Annotated[Any, Option("The run's comparisons, if it asks.", "CSV")] = None,
     method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,
     quiet: options.Quiet = False,
 ) -> Result:
@@ -98,10 +147,10 @@ def resume(
 
     What was given in Python as an object, such as a dict of arrays or a lambda, is passed again.
     """
+    given = {name: value for name, value in locals().items() if value is not None}
     from sojourn.recipes.launching import relaunch
 
-    given = {"data": data, "env": env, "env_kwargs": env_kwargs, "expert": expert, "method": method}
-    return relaunch(run, {name: value for name, value in given.items() if value is not None}, quiet)
+    return relaunch(given.pop("run"), given, given.pop("quiet"))
 
 
 def demo(

@@ -24,7 +24,12 @@ from sojourn.training.result import Result
 _PLANNERS = {
     "imitate": "sojourn.recipes.imitation.posing:plan",
     "train": "sojourn.recipes.reinforcement:plan",
+    "reward": "sojourn.recipes.rewards.posing:plan",
 }
+_PATHS, _CODE = ("data", "init", "ranking"), ("env", "expert", "comparisons")
+"""Arguments that name a file, and those that may name a file or a function."""
+_BEFORE_A_SETTING = {"match": {"adapts": False}}
+"""What a run whose record lacks these settings did, and must go on doing to fit its checkpoint."""
 
 
 class Plan(NamedTuple):
@@ -42,7 +47,7 @@ def launch(job: str, arguments: dict[str, Any]) -> Result:
     label = (
         f"{job}-{method}" if isinstance(method, str) and method.replace("-", "").isalnum() else job
     )
-    plain = {name: _plain(name, value) for name, value in arguments.items()}
+    plain = {name: _plain(job, name, value) for name, value in arguments.items()}
     call = {
         "arguments": {name: value for name, value in plain.items() if value is not NotImplemented},
         "in_python_only": [name for name, value in plain.items() if value is NotImplemented],
@@ -79,10 +84,13 @@ def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool
                     f"Pass it again: sojourn.resume(run, {name}=...)."
                 )
         arguments = record["call"]["arguments"]
-        for name in {"env", "expert"} - given.keys():
+        for name in given.keys() - {*arguments, *record["call"]["in_python_only"], "expert"}:
+            raise InputError(f"{folder.path} is a run of `{record['job']}`, which has no {name}.")
+        for name in set(_CODE) - given.keys():
             _check_is_users_own(name, arguments.get(name), folder.path)
         # The settings in full, so that a default which has changed since does not change the run.
-        settings = {"settings": record["settings"]} if "settings" in record else {}
+        earlier = _BEFORE_A_SETTING.get(record.get("method", ""), {})
+        settings = {"settings": earlier | record["settings"]} if "settings" in record else {}
         return _carry_out(folder, {**arguments, **settings, **given}, quiet)
 
 
@@ -101,13 +109,14 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Res
             return run.finish()
 
 
-def _plain(name: str, value: Any) -> Any:
+def _plain(job: str, name: str, value: Any) -> Any:
     """`value` as JSON would give it back, or `NotImplemented` if it would not."""
-    is_file = name == "expert" and paths_in(value) and Path(value).expanduser().exists()
-    if is_file or (name in ("data", "init") and value is not None):
+    is_file = name in _CODE[1:] and paths_in(value) and Path(value).expanduser().exists()
+    is_path = name in _PATHS or (job, name) == ("train", "reward")
+    if is_file or (is_path and value is not None):
         paths = [str(Path(path).expanduser().absolute()) for path in paths_in(value)]
         return paths[0] if len(paths) == 1 else paths or NotImplemented
-    if name in ("env", "expert") and callable(value):
+    if name in _CODE and callable(value):
         module, own_name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
         importable = module != "__main__" and getattr(sys.modules.get(module), own_name, 0) is value
         return f"{module}:{own_name}" if importable else NotImplemented
@@ -126,7 +135,7 @@ def _plain(name: str, value: Any) -> Any:
 def _check_is_users_own(option: str, code: Any, run: Path) -> None:
     """A stranger's run must not get to choose code to run, from its folder or from a library."""
     module, _, name = str(code).rpartition(":")
-    if not module:
+    if not module or not isinstance(code, str):
         return
     spec = PathFinder.find_spec(module.partition(".")[0], [str(Path.cwd()), *sys.path])
     places: list[str] = (

@@ -84,6 +84,18 @@ ImageSize: TypeAlias = Annotated[
     Option("Shrink images to fit this many pixels each way; 42 by default.", "N", "number"),
 ]
 
+StatesOnly: TypeAlias = Annotated[bool, Option("Ignore any recorded actions.", form="flag")]
+LearnerChoice: TypeAlias = Annotated[
+    str | None, Option("The learner under an on-policy method.", "ppo|trpo")
+]
+Noise: TypeAlias = Annotated[
+    str | float | None,
+    Option("The exploration noise: white, pink, red, ou or an exponent.", "COLOUR", "number"),
+]
+NoiseScale: TypeAlias = Annotated[
+    float | None, Option("Its deviation, where the actions span -1 to 1.", "S", "number")
+]
+
 DATA = Option("A file, a data set, a folder of episodes or a glob.", "DATA", positional=True)
 Data: TypeAlias = Annotated[Any, DATA._replace(form="words")]
 DATA_SET = Option("A new folder for the Minari data set, or a file that ends in .npz.", "OUT")

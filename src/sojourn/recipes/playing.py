@@ -62,6 +62,7 @@ def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Rec
         fields(finals),
         has_final=last[last],
         whole=last[last],
+        ids=np.arange(len(played)),
         about=About("episodes", declared=declared_by(task)),
     )
 
@@ -81,9 +82,16 @@ def _look_up(source: Any) -> Callable[[Any], Any]:
         from sojourn.networks.onnx_file import OnnxPolicy
 
         return OnnxPolicy.read(Path(source).expanduser())
+    return users_function(source) or read_policy(source)
+
+
+def users_function(source: Any) -> Callable[..., Any] | None:
+    """What `source` is, or names as module:function; None if it is anything else."""
+    if callable(source) or not isinstance(source, str | os.PathLike):
+        return source if callable(source) else None
     module, _, name = os.fspath(source).rpartition(":")
     if not (module and name.isidentifier()) or Path(source).exists():
-        return read_policy(source)
+        return None
     if not callable(function := getattr(import_users_module(module), name, None)):
         raise InputError(f"The module {module} has no function named {name!r}.")
     return function

@@ -1,27 +1,25 @@
-"""Learning from the task's own reward."""
+"""Learning from the task's own reward, or from a saved one."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, ContinuousActions, Spaces
+from sojourn.estimators.reward import Reward
+from sojourn.estimators.reward_file import read_reward
 from sojourn.learners.interface import Interactive
-from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy_file import read_policy
-from sojourn.recipes.catalogue import configure
+from sojourn.recipes.catalogue import configure, with_noise
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
-from sojourn.simulators.rollouts import Episode, mean_return
+from sojourn.recipes.trainee import Trainee
 from sojourn.simulators.task import Task
-from sojourn.training.loop import Stage, run_stage
-from sojourn.training.round import State
 from sojourn.training.run import Run
-from sojourn.training.simulation import appoint_judge, interact, survey
 
+ONLY_REPORTED = "The learned reward trains and chooses the policy. The task's own is only reported."
 ON_POLICY_STEPS, OFF_POLICY_STEPS = 1_000_000, 100_000
 """The budget when none is given."""
 
@@ -35,6 +33,9 @@ def plan(
     settings: Any,
     init: PathLike | None,
     dynamics: Any = None,
+    reward: PathLike | None = None,
+    noise: Any = None,
+    noise_scale: Any = None,
     **shape: Any,
 ) -> Plan:
     task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
@@ -43,16 +44,19 @@ def plan(
     task.narrow(blueprint.spaces)
     default, reason = _choose_learner(task.spaces)
     name, learner = configure("train", method or default, settings)
+    learner = with_noise(name, learner, noise, noise_scale, discrete=task.spaces.discrete)
     learner.check(blueprint)
+    learned = None if reward is None else _fitting_reward(reward, task)
     description = {
         "method": name,
         "env": task.description,
         "policy": outline(blueprint),
+        "reward_checksum": learned and learned.checksum,
         "settings": values(learner),
     }
     columns = start.columns if start else Columns()
-    fit = partial(_reinforce, task, blueprint, learner)
-    return Plan(description, [] if method else [reason], columns, fit)
+    notes = [reason] * (not method) + [ONLY_REPORTED] * (learned is not None)
+    return Plan(description, notes, columns, partial(_reinforce, task, blueprint, learner, learned))
 
 
 def _choose_learner(spaces: Spaces) -> tuple[str, str]:
@@ -64,18 +68,23 @@ def _choose_learner(spaces: Spaces) -> tuple[str, str]:
     return "ppo", "Method: ppo, which suits discrete and unbounded actions."
 
 
-def _reinforce(task: Task, blueprint: Blueprint, learner: Interactive, run: Run) -> None:
+def _reinforce(
+    task: Task, blueprint: Blueprint, learner: Interactive, reward: Reward | None, run: Run
+) -> None:
     run.budget.default_to(OFF_POLICY_STEPS if learner.overlaps else ON_POLICY_STEPS)
-    random_play = survey(run, task)
-    observations = blueprint.scale(Moments.of(random_play.obs))
-    typical = random_play.seen(observations.scaler(task.spaces.observations.pixels))
-    state = State(observations, learner.init(replace(blueprint, typical=typical), run.rng))
-    appoint_judge(run, task, _negated_return, "loss", start=blueprint.start)
-    acting = interact(run, task, learner, warm=blueprint.start is not None)
-    tracks = blueprint.start is None  # new statistics would change what a given policy does
-    source = learner.source(blueprint)
-    run_stage(run, Stage("train", learner, source, acting, track_observations=tracks), state)
+    Trainee(run, task, blueprint, learner).train(reward)
 
 
-def _negated_return(episodes: Sequence[Episode]) -> float:
-    return -mean_return(episodes)
+def _fitting_reward(path: PathLike, task: Task) -> Reward:
+    reward = read_reward(path)
+    reward.check_fit(task.spaces, task.name)
+    ours, theirs = (
+        [(field.name, field.pool) for field in spaces.observations.fields]
+        for spaces in (reward.spaces, task.spaces)
+    )
+    if task.spaces.observations.pixels and ours != theirs:
+        raise InputError(
+            "The reward sees images at another size, or its fields in another order. Learn it with "
+            "this --env, and give both runs the same --image-size."
+        )
+    return reward

@@ -12,6 +12,7 @@ import mujoco
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.vector import VectorEnv
 
+import sojourn.tasks  # noqa: F401
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
 from sojourn.simulators.dynamics import Dynamics

@@ -32,9 +32,12 @@ class Collector:
         self.simulator = simulator
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._actions = actions
-        self._obs = simulator.reset(seed)
-        self._starting = np.ones(simulator.size, bool)
-        self._returns = np.zeros(simulator.size)
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        self._obs = self.simulator.reset(seed)
+        self._starting = np.ones(self.simulator.size, bool)
+        self._returns = np.zeros(self.simulator.size)
         self._waiting: list[tuple[Step, np.ndarray]] = []
 
     def collect(self, act: Act, horizon: int) -> Step:
@@ -68,7 +71,7 @@ class Collector:
     def restore(self, saved: dict[str, Any] | None, seed: Callable[[], int]) -> bool:
         """Returns whether the episodes go on. If they cannot, new ones start from `seed()`."""
         if saved is None or not isinstance(self.simulator, Restorable):
-            self._obs = self.simulator.reset(seed())
+            self.restart(seed())
             return False
         self._obs, self._starting, self._returns = saved["obs"], saved["starting"], saved["returns"]
         self.simulator.restore(saved["simulator"])

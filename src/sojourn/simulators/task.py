@@ -64,9 +64,8 @@ class Task:
             self.vector_size = sample.num_envs if isinstance(sample, VectorEnv) else None
             prefix = "single_" if self.vector_size else ""
             self.observation_space = getattr(sample, f"{prefix}observation_space")
-            self.spaces = gymnasium_spaces.convert(
-                self.observation_space, getattr(sample, f"{prefix}action_space")
-            )
+            self._given_spaces = self.observation_space, getattr(sample, f"{prefix}action_space")
+            self.spaces = gymnasium_spaces.convert(*self._given_spaces)
             self.spec: Any = None if dynamics else sample.spec
             limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
             self.time_limit = min(limits, default=None)
@@ -93,6 +92,15 @@ class Task:
     @property
     def uses_mujoco(self) -> bool:
         return any(kind.__name__ == "MujocoEnv" for kind in type(self._unwrapped).__mro__)
+
+    @property
+    def lists_transitions(self) -> bool:
+        """Whether it is a tabular task, seen and driven as it is."""
+        from sojourn.tabular.env import is_tabular
+
+        inner = self._unwrapped
+        plain = is_tabular(inner) and not self.dynamics.delay
+        return plain and (inner.observation_space, inner.action_space) == self._given_spaces
 
     def narrow(self, spaces: Spaces, horizon: int | None = None) -> None:
         """Encode and act by these spaces, and cut episodes at `horizon` if the task has not."""

@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.core.step import Step
 from sojourn.networks.policy import Policy
 from sojourn.simulators.rollouts import Collector
+from sojourn.training.exploration import Exploration
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Interaction:
     """How a stage gathers steps."""
 
     collector: Collector
+    exploration: Exploration
     horizon: int
     random_steps: int = 0
     overlap: bool = False
@@ -26,19 +28,33 @@ class Interaction:
     def collect(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Step:
         self.memory = self.memory + policy.blank_memory(self.collector.simulator.size)
 
-        def act(obs: np.ndarray, starting: np.ndarray) -> np.ndarray:
+        def act(obs: np.ndarray, starting: np.ndarray) -> Any:
             self.memory[starting] = 0
-            self.memory, features = policy.perceive(self.memory, obs)
-            if at_random:
-                return policy.spaces.actions.random(rng, len(obs))
-            return policy.actor(features).explore(rng)
+            return self.choose(policy, obs, starting, rng, at_random=at_random)
 
         return self.collector.collect(act, self.horizon)
 
+    def choose(
+        self,
+        policy: Policy,
+        obs: np.ndarray,
+        starting: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        at_random: bool,
+    ) -> Any:
+        self.memory, features = policy.perceive(self.memory, obs)
+        if at_random:
+            return self.exploration.at_random(rng, starting)
+        return self.exploration.around(policy.actor(features), rng, starting)
+
     def snapshot(self) -> dict[str, Any]:
-        return {"collector": self.collector.snapshot(), "memory": self.memory}
+        parts = {"collector": self.collector.snapshot(), "noise": self.exploration.snapshot()}
+        return parts | {"memory": self.memory}
 
     def restore(self, saved: dict[str, Any], seed: Callable[[], int]) -> bool:
         """Returns whether the episodes go on."""
         self.memory = saved["memory"]
+        if "noise" in saved:  # version 0.2 had only white noise, and saved none
+            self.exploration.restore(saved["noise"])
         return self.collector.restore(saved["collector"], seed)

@@ -83,6 +83,11 @@ class Judge:
             self.best, self.best_losses = policy, losses
         return {self.name: fmean(losses), "return": mean_return(episodes)}
 
+    def measure(self, policy: Policy, deadline: float) -> dict[str, float]:
+        """The scores of a single heat."""
+        heat = self.play(policy, 0, deadline)
+        return {self.name: self._loss(heat), "return": mean_return(heat)}
+
     def _leads(self, losses: list[float]) -> bool:
         if not (losses and self.best_losses):
             return True

@@ -11,7 +11,7 @@ import numpy as np
 
 from sojourn.core.arrays import Metrics
 from sojourn.data.sources import Source
-from sojourn.learners.interface import Learner
+from sojourn.learners.interface import Fitter, Learner
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import put_together, take_apart
 from sojourn.training.acting import Interaction
@@ -34,13 +34,19 @@ class Stage:
     """One use of the loop. It counts simulator steps, or updates if it has no `interaction`."""
 
     name: str
-    learner: Learner
+    learner: Learner | Fitter
     source: Source
     interaction: Interaction | None = None
     length: float = math.inf
     """Where the stage ends, if the budget lasts that long."""
     charged: bool = True
     """Whether its count comes out of the budget's steps."""
+    share: float = 1.0
+    """The most that it may take of what is left of the budget."""
+    until: Callable[[], bool] | None = None
+    """Ends the stage early."""
+    offers: bool = True
+    """Whether its policies may become the run's."""
     track_observations: bool = False
     """Keep updating the observations' statistics."""
     holdout: Holdout | None = None
@@ -59,14 +65,17 @@ class _Position:
     count: int = 0
     rounds: int = 0
     cooling: bool = False
+    spared_seconds: float = 0.0
+    """What is left to later stages."""
 
 
 class _Loop:
     def __init__(self, run: Run, stage: Stage, state: State) -> None:
         self._run, self._stage, self._state = run, stage, jax.device_put(state)
-        self._at = _Position(
-            min(stage.length, run.budget.steps_left if stage.charged else math.inf)
-        )
+        steps = max(stage.share * run.budget.steps_left, 1) if stage.charged else math.inf
+        self._at = _Position(min(stage.length, steps))
+        if run.seconds_to_learn < math.inf:
+            self._at.spared_seconds = (1 - stage.share) * run.seconds_to_learn
         self._open_ended = run.budget.open_ended and self._at.length == math.inf
         self._started = time.monotonic()
         self._next_checkpoint = self._started + SECONDS_BETWEEN_CHECKPOINTS
@@ -75,7 +84,7 @@ class _Loop:
         returns = acting.collector.recent_returns if acting else ()
         self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
         self._trials = None
-        if acting and run.judge:
+        if acting and run.judge and stage.offers:
             self._trials = TrialSchedule(
                 run.judge, acting.horizon * acting.collector.simulator.size
             )
@@ -93,7 +102,8 @@ class _Loop:
             self._settle()
             self._monitor.report(self._at.count, 1.0, force=True)
             self._check_holdout(force=True)
-            self._run.offer(self._stage.name, policy_of(self._stage.learner, self._best_state))
+            if policy := self._on_offer():
+                self._run.offer(self._stage.name, policy)
         except KeyboardInterrupt:
             if not self._run.interrupts.mid_round:
                 self._checkpoint()
@@ -102,7 +112,8 @@ class _Loop:
 
     def _finished(self) -> bool:
         stalled = self._open_ended and self._trials is not None and self._trials.stalled
-        return stalled or (self._at.count > 0 and self._share_spent() >= 1)
+        done = self._stage.until is not None and self._stage.until()
+        return stalled or done or (self._at.count > 0 and self._share_spent() >= 1)
 
     def _between_rounds(self) -> None:
         self._monitor.report(self._at.count, None if self._open_ended else self._share_spent())
@@ -112,7 +123,8 @@ class _Loop:
 
     def _try_if_due(self) -> None:
         if self._trials and self._at.rounds and self._trials.is_due(self._at.count):
-            self._run.offer(self._stage.name, self._latest_policy())
+            if policy := self._latest_policy():
+                self._run.offer(self._stage.name, policy)
             self._trials.tried(self._at.count)
 
     def _round(self) -> None:
@@ -120,7 +132,7 @@ class _Loop:
         if stage.before_round:
             stage.before_round(self._state)
         count, warmup = stage.source.updates, 0.0
-        if acting := stage.interaction:
+        if (acting := stage.interaction) and self._policy:
             # A short run still spends most of its steps learning.
             warmup = min(acting.random_steps, at.length / 4)
             steps = acting.collect(self._policy, self._run.rng, at_random=at.count < warmup)
@@ -166,15 +178,23 @@ class _Loop:
     def _best_state(self) -> State:
         return (self._stage.holdout and self._stage.holdout.kept) or self._state
 
+    def _on_offer(self) -> Policy | None:
+        learner = self._stage.learner
+        if self._stage.offers and isinstance(learner, Learner):
+            return policy_of(learner, self._best_state)
+        return None
+
     def _settle(self) -> None:
         """Wait for the round in flight, check it, and act on its policy from now on."""
         if self._pending is not None:
             self._policy, self._pending = self._latest_policy(), None
 
-    def _latest_policy(self) -> Policy:
+    def _latest_policy(self) -> Policy | None:
         """Looking does not change which policy acts, so trials and checkpoints leave no trace."""
         if self._pending:
             self._monitor.check(jax.device_get(self._pending))
+        if not isinstance(self._stage.learner, Learner):
+            return None
         policy = policy_of(self._stage.learner, self._state)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.actor)):
             self._monitor.check({"the policy": math.nan})
@@ -183,15 +203,17 @@ class _Loop:
     def _share_spent(self) -> float:
         used = time.monotonic() - self._started
         # One round may be in flight, and the last check of held-out episodes costs another.
-        left = self._run.seconds_to_learn - 2 * used / (self._at.rounds or math.inf)
+        left = self._run.seconds_to_learn - self._at.spared_seconds
+        left -= 2 * used / (self._at.rounds or math.inf)
         return max(self._at.count / self._at.length, used / (used + left) if left > 0 else 1)
 
     def _checkpoint(self) -> None:
         self._latest_policy()  # a state that has diverged must not replace a sound one
         started = time.monotonic()
         self._run.journal.save(self._run, self)
-        if self._run.judge is None or self._run.judge.best is None:
-            self._run.keep(policy_of(self._stage.learner, self._best_state))
+        unjudged = self._run.judge is None or self._run.judge.best is None
+        if unjudged and (policy := self._on_offer()):
+            self._run.keep(policy)
         wait = max(SECONDS_BETWEEN_CHECKPOINTS, (time.monotonic() - started) / CHECKPOINT_SHARE)
         self._next_checkpoint = time.monotonic() + wait
 
@@ -201,7 +223,7 @@ class _Loop:
             "position": vars(self._at),
             "seconds": time.monotonic() - self._started,
             "state": arrays_of(self._state),
-            "acting_policy": take_apart(self._policy),
+            "acting_policy": self._policy and take_apart(self._policy),
             "in_flight": self._pending is not None,
             "source": stage.source.snapshot(),
             "holdout": stage.holdout and stage.holdout.snapshot(),
@@ -213,7 +235,7 @@ class _Loop:
         self._at = _Position(**saved["position"])
         self._started = time.monotonic() - saved["seconds"]
         self._state = jax.device_put(shaped_like(self._state, saved["state"]))
-        self._policy = put_together(*saved["acting_policy"])
+        self._policy = saved["acting_policy"] and put_together(*saved["acting_policy"])
         self._pending = {} if saved["in_flight"] else None
         self._monitor.count_from(self._at.count)
         stage.source.restore(saved["source"])

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sojourn.estimators.reward import Reward
     from sojourn.networks.policy import Policy
 
 
@@ -28,6 +29,12 @@ class Result:
         from sojourn.networks.policy_file import read_policy
 
         return read_policy(self.path)
+
+    @property
+    def reward(self) -> "Reward":
+        from sojourn.estimators.reward_file import read_reward
+
+        return read_reward(self.path)
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.step import Batch
 from sojourn.data.sources import Source
-from sojourn.learners.interface import Learner
+from sojourn.learners.interface import Fitter, Learner
 from sojourn.learners.perception import Tick
 from sojourn.maths.moments import Moments
 from sojourn.networks.policy import Policy
@@ -44,7 +44,7 @@ def calls_of_round(
 
 @partial(jax.jit, static_argnames=("learner", "track_observations"))
 def train_round(
-    learner: Learner,
+    learner: Learner | Fitter,
     track_observations: bool,
     state: State,
     batches: Batch,
@@ -56,7 +56,11 @@ def train_round(
     Every observation is standardised here and nowhere else, so the learner's steps and the
     target's cannot be scaled differently.
     """
-    scaler = state.observations.scaler(learner.actor(state.learner).spaces.observations.pixels)
+    if isinstance(learner, Learner):
+        spaces = learner.actor(state.learner).spaces
+    else:
+        spaces = learner.spaces(state.learner)
+    scaler = state.observations.scaler(spaces.observations.pixels)
 
     def update(learner_state: Any, inputs: tuple[Batch, Array]) -> tuple[Any, Metrics]:
         batch, key = inputs

@@ -16,8 +16,10 @@ from threadpoolctl import threadpool_limits
 
 from sojourn.core.files import to_json
 from sojourn.core.spaces import Columns
+from sojourn.estimators.reward import Reward
+from sojourn.estimators.reward_file import REWARD_FILE, save_reward
 from sojourn.networks.policy import Policy
-from sojourn.networks.policy_file import FILE_NAME, save_policy
+from sojourn.networks.policy_file import POLICY_FILE, save_policy
 from sojourn.simulators.rollouts import OutOfTimeError, mean_return
 from sojourn.training.budget import Budget
 from sojourn.training.display import Display
@@ -88,6 +90,16 @@ class Run:
             self.keep(policy)
         self.log(stage, scores | {"kept": kept})
 
+    def score(self, stage: str, policy: Policy) -> float:
+        """The judge's loss for a policy that is not in the race; infinite if time runs out."""
+        assert self.judge is not None
+        try:
+            scores = self.judge.measure(policy, self.budget.deadline - self.judge.heat_seconds)
+        except OutOfTimeError:
+            return float("inf")
+        self.log(stage, scores)
+        return scores[self.judge.name]
+
     def finish(self) -> Result:
         """Score the saved policy on fresh episodes, and record the outcome."""
         score = None
@@ -123,7 +135,10 @@ class Run:
             self.judge.restore(saved["judge"])
 
     def keep(self, policy: Policy) -> None:
-        save_policy(replace(policy, columns=self.columns), self.folder.path / FILE_NAME)
+        save_policy(replace(policy, columns=self.columns), self.folder.path / POLICY_FILE.name)
+
+    def keep_reward(self, reward: Reward) -> None:
+        save_reward(replace(reward, columns=self.columns), self.folder.path / REWARD_FILE.name)
 
 
 @contextmanager
@@ -159,7 +174,7 @@ def start_run(
             status = "failed" if isinstance(error, Exception) else "interrupted"
             with suppress(OSError):
                 folder.update_record({"status": status, "error": str(error), "notes": run.notes})
-            if (folder.path / FILE_NAME).exists():
+            if (folder.path / POLICY_FILE.name).exists():
                 display.say(f"The best policy so far is kept in {folder.path}.")
             if isinstance(error, KeyboardInterrupt | OSError):
                 display.say(f"To go on: sojourn resume {shlex.quote(str(folder.path))}")

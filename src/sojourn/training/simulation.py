@@ -10,6 +10,7 @@ from sojourn.simulators.rollouts import Collector
 from sojourn.simulators.task import Task
 from sojourn.simulators.workers import WorkerSimulator
 from sojourn.training.acting import Interaction
+from sojourn.training.exploration import Exploration
 from sojourn.training.judge import Judge, Loss
 from sojourn.training.run import Run
 
@@ -37,10 +38,14 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
     where = "mujoco.batch" if task.native else "Gymnasium"
     if isinstance(getattr(simulator, "inner", simulator), WorkerSimulator):
         where += ", with worker processes"
-    run.note(f"Running {simulator.size} copies of {task.name} on {where}.")
+    if (note := f"Running {simulator.size} copies of {task.name} on {where}.") not in run.notes:
+        run.note(note)
     collector = Collector(simulator, task.spaces.actions, run.draw_seed())
     random_steps = 0 if warm else learner.random_steps()
-    return Interaction(collector, learner.horizon, random_steps, learner.overlaps)
+    exploration = Exploration(
+        task.spaces.actions, simulator.size, task.step_cap, learner.colour, learner.added_noise
+    )
+    return Interaction(collector, exploration, learner.horizon, random_steps, learner.overlaps)
 
 
 def appoint_judge(

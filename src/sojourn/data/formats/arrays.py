@@ -44,6 +44,8 @@ def read_arrays(store: Store) -> Log:
     boundaries[-1:] |= not roles.flags or bool(roles.episode)
     flags = {flag: as_flag(key, arrays[key]) for flag, key in roles.flags.items()}
     log = as_log(about, roles, arrays, mark_ends(flags, boundaries))
+    if roles.episode:
+        log.ids = arrays[roles.episode[-1]].reshape(-1)[log.last_steps]
     if from_imitation and "terminal" in store.keys:
         cut_unless_whole(log, store.read_one("terminal"))
     if "episode_returns" in store.keys and roles.starts:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from sojourn.core.errors import InputError
 from sojourn.data.formats.cells import BLANKS, ambiguous, decimal_mark, is_numeric
@@ -39,14 +39,19 @@ class Layout(NamedTuple):
     sample: list[list[str]]
 
 
+def decoded(content: bytes) -> CharsetMatch:
+    text = from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise InputError("it is in no format that Sojourn reads. Save it as CSV, npz or HDF5.")
+    return text
+
+
 def open_delimited(path: Path, reading: Reading) -> Sheet:
     reading.claim(path.stat().st_size)
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)
     head = head[: len(head) // 2 * 2] if len(head) > HEAD_BYTES else head  # whole UTF-16 units
-    text = from_bytes(head, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise InputError("it is in no format that Sojourn reads. Save it as CSV, npz or HDF5.")
+    text = decoded(head)
     about, encoding = About("CSV"), text.encoding
     layout = _layout(str(text))
     if layout.names[:3] == ["r", "l", "t"]:
@@ -152,7 +157,7 @@ def _read_regular(
     )
     if types[first] == pa.string():
         labels = pc.unique(table[first].filter(pc.less(pc.binary_length(table[first]), 16)))
-        if any(_is_remark([label, ""]) for label in labels.to_pylist()):
+        if any(is_remark([label, ""]) for label in labels.to_pylist()):
             raise pa.ArrowInvalid("some rows may be remarks")
     return table.select(names)
 
@@ -178,7 +183,7 @@ def _read_irregular(
 
     def cells_of(row: list[str]) -> list[str]:
         line = layout.first_line + rows.line_num - 1
-        if not any(map(is_numeric, row)) or _is_remark(row):
+        if not any(map(is_numeric, row)) or is_remark(row):
             skipped.extend([line] * any(map(str.strip, row)))
             return [""] * len(places)
         # Some writers drop the empty cells that end a row, but a number that is lost could be any.
@@ -200,7 +205,7 @@ def _read_irregular(
         )
 
 
-def _is_remark(row: list[str]) -> bool:
+def is_remark(row: list[str]) -> bool:
     first = next(filter(None, row), "").strip().casefold()
     word = first.removesuffix(":")
     return first.startswith("# ") or word in TOTALS or (word in STATISTICS and not all(row))

@@ -64,6 +64,8 @@ def read_lerobot(folder: Path, reading: Reading) -> Log:
         )
     about.columns = Columns(*(_names(features, keys, arrays) for keys in (roles.obs, roles.action)))
     log = as_log(about, replace(roles, next_obs=[]), arrays, ends)
+    if roles.episode:
+        log.ids = arrays[roles.episode[-1]].reshape(-1)[log.last_steps]
     log.obs = in_order({name.removeprefix("observation."): x for name, x in log.obs.items()})
     return log
 

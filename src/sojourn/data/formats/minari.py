@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -56,7 +57,8 @@ def read_minari_hdf5(store: Hdf5Store, folder: Path) -> Log:
         frames = (frame for key in keys for frame in store.file[key][()])
         return decode_images(frames, lengths.sum(), store.reading), lengths
 
-    return _log(about, metadata, list(members), shapes, gather, folder, store.reading)
+    log = _log(about, metadata, list(members), shapes, gather, folder, store.reading)
+    return replace(log, ids=store.numbers(GROUP))
 
 
 def read_minari_tables(folder: Path, reading: Reading) -> Log:
@@ -89,7 +91,8 @@ def read_minari_tables(folder: Path, reading: Reading) -> Log:
         )
 
     names = [*shapes, "rewards", "terminations", "truncations"]
-    return _log(about, metadata, names, shapes, gather, folder, reading)
+    log = _log(about, metadata, names, shapes, gather, folder, reading)
+    return replace(log, ids=np.array(episodes))
 
 
 def _metadata(folder: Path) -> dict[str, Any]:

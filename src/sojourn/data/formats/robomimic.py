@@ -30,4 +30,5 @@ def read_robomimic(store: Hdf5Store) -> Log:
     arrays, lengths = {}, {}
     for name in roles.used:
         arrays[name], lengths[name] = store.gather(members[name])
-    return as_log(about, roles, arrays, mark_ends({}, boundaries_after(agreed_lengths(lengths))))
+    log = as_log(about, roles, arrays, mark_ends({}, boundaries_after(agreed_lengths(lengths))))
+    return replace(log, ids=store.numbers(GROUP))

@@ -58,6 +58,8 @@ class Cells:
             raise InputError("it has a header but no rows. Record at least one episode.")
         table = table.filter(~blank) if blank.any() else table
         self._columns = dict(zip(names, table.columns, strict=True))
+        self.words: dict[str, np.ndarray] = {}
+        """For a column of text labels, the label behind each number."""
 
     def where(self, row: int) -> str:
         return self._sheet.where(self.rows[row])
@@ -120,7 +122,8 @@ class Cells:
             if pa.types.is_nested((column := self._columns[name]).type):
                 raise
             text = pc.utf8_trim_whitespace(column.cast(pa.string())).combine_chunks()
-            column = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode().indices
+            coded = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode()
+            column, self.words[name] = coded.indices, coded.dictionary.to_numpy(False)
         labels = to_array(column, name).reshape(len(self.rows), -1)[:, 0]
         if not (blank := np.isnan(labels)).any():
             return labels

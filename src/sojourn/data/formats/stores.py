@@ -159,6 +159,11 @@ class Hdf5Store(Store):
             self._opened.pop(key).read(whole, whole, joined[end - length : end], kind)
         return joined, lengths
 
+    def numbers(self, prefix: str) -> np.ndarray:
+        """Of the groups that `episodes` finds."""
+        names = (key.removeprefix(prefix) for key in self.keys if key.startswith(prefix))
+        return np.unique([int(n) for name in names if (n := name.partition("/")[0]).isdecimal()])
+
     def episodes(self, prefix: str) -> dict[str, list[str]]:
         """For groups named `prefix` and a number: each member's key in every one, in order."""
         members: dict[str, set[str]] = {}

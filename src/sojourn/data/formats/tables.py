@@ -2,6 +2,7 @@
 
 import operator
 import shlex
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,21 @@ def read_table(sheet: Sheet, reading: Reading) -> Log:
     rows = rows._replace(ends=_with_flags(ends, flags, labelled=bool(labels)))
     if condition:
         rows = _until(rows, met[order], about, str(reading.until))
-    return _aligned(rows, sheet, reading.alignment)
+    log, places = _aligned(rows, sheet, reading.alignment)
+    if labels:
+        log.ids = _ids(cells, dict(zip(roles.episode, labels, strict=True)), places[log.last_steps])
+    return log
+
+
+def _ids(cells: Cells, labels: dict[str, np.ndarray], places: np.ndarray) -> np.ndarray:
+    """The labels on some rows, with a slash between those of several columns."""
+    parts = []
+    for name, codes in labels.items():
+        found = codes[np.searchsorted(cells.rows, places)]
+        if name in cells.words:
+            found = np.append(cells.words[name], "")[found.clip(-1).astype(int)]
+        parts.append(found)
+    return reduce(lambda left, right: left.astype(str) + "/" + right.astype(str), parts)
 
 
 def _note_roles(about: About, roles: Roles, spare: list[str]) -> None:
@@ -117,8 +132,11 @@ def _until(rows: _Rows, met: np.ndarray, about: About, condition: str) -> _Rows:
     return rows.take(kept)
 
 
-def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> Log:
-    """Put each action and reward on the row of the observation that it was taken in."""
+def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> tuple[Log, np.ndarray]:
+    """Put each action and reward on the row of the observation that it was taken in.
+
+    Also gives each step's place in the sheet.
+    """
     about, last = sheet.about, rows.ends != 0
     present = [name for name in ("actions", "rewards") if getattr(rows, name) is not None]
     late = {"after": present, "before": [], None: _stored_late(rows, present)}[alignment]
@@ -167,8 +185,9 @@ def _closing_rows(rows: _Rows) -> np.ndarray:
     return final
 
 
-def _log(sheet: Sheet, rows: _Rows, obs: np.ndarray, **more: Any) -> Log:
+def _log(sheet: Sheet, rows: _Rows, obs: np.ndarray, **more: Any) -> tuple[Log, np.ndarray]:
     def where(step: int) -> str:
         return sheet.where(rows.places[step])
 
-    return Log(sheet.about, {"": obs}, rows.actions, rows.rewards, rows.ends, where=where, **more)
+    log = Log(sheet.about, {"": obs}, rows.actions, rows.rewards, rows.ends, where=where, **more)
+    return log, rows.places

@@ -22,6 +22,7 @@ from sojourn.learners.sac import SAC
 from sojourn.networks.actor import Actor
 from sojourn.recipes.imitation.practice import check_practice, practise
 from sojourn.recipes.imitation.problem import Arena, Problem, prepare
+from sojourn.training.round import State
 from sojourn.training.run import Run
 
 
@@ -67,10 +68,10 @@ class Adversarial:
         arena = prepare(run, problem, problem.demos)
         self.compete(run, arena, self, self.init(arena, run.rng))
 
-    def compete(self, run: Run, arena: Arena, outer: Learner, state: Any) -> None:
+    def compete(self, run: Run, arena: Arena, outer: Learner, state: Any, **stage: Any) -> State:
         """Run the matching stage. `outer` is this, or a learner wrapped around it."""
         shape = (self.fits_per_update, self.discriminator.batch_size)
-        practise(run, arena, self.learner, outer, state, shape, self.end_weight)
+        return practise(run, arena, self.learner, outer, state, shape, self.end_weight, **stage)
 
     def init(self, arena: Arena, rng: np.random.Generator) -> AdversarialState:
         return AdversarialState(

@@ -68,6 +68,7 @@ class BehaviourCloning(Cloning):
         held_out: Step | None = None,
         *,
         charged: bool,
+        share: float = 1.0,
     ) -> Policy:
         """A stage of cloning. If it is `charged` to a budget in steps, that sets its length."""
         rows = len(steps.obs)
@@ -90,7 +91,15 @@ class BehaviourCloning(Cloning):
         holdout = held_out and Holdout(
             lambda state: self._error(state, source(held_out)), patience, blueprint.recurrent
         )
-        stage = Stage("clone", self, source(steps), length=length, charged=charged, holdout=holdout)
+        stage = Stage(
+            "clone",
+            self,
+            source(steps),
+            length=length,
+            charged=charged,
+            share=share,
+            holdout=holdout,
+        )
         start = self.zoomed(self.init(blueprint, run.rng), steps.action)
         return policy_of(self, run_stage(run, stage, State(observations, start)))
 

@@ -44,19 +44,25 @@ class Coached(Interaction):
         self.drivers = [policy, *self.drivers][: self.rounds if self.keeps_earlier else 1]
         shares = self.handover * (1 - self.handover) ** np.arange(len(self.drivers))
         self.drivers = self.drivers[: max((shares >= LEAST_SHARE).sum(), 1)]
-        shares = shares[: len(self.drivers)] / shares[: len(self.drivers)].sum()
-        self.memory = self.memory + policy.blank_memory(self.collector.simulator.size)
+        self._shares = shares[: len(self.drivers)] / shares[: len(self.drivers)].sum()
+        return super().collect(policy, rng, at_random=at_random)._replace(reward=None)
 
-        def act(obs: np.ndarray, starting: np.ndarray) -> Labelled:
-            self.memory[starting] = 0
-            driver = self.drivers[rng.choice(len(shares), p=shares) if len(shares) > 1 else 0]
-            self.memory, taken = driver.act(self.memory, obs)
-            label = self.expert.label(obs, starting)
-            yields = rng.random(len(obs)) < (1 - self.handover) ** self.rounds
-            taken[yields] = label[yields]
-            return Labelled(taken, label)
-
-        return self.collector.collect(act, self.horizon)._replace(reward=None)
+    def choose(
+        self,
+        policy: Policy,
+        obs: np.ndarray,
+        starting: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        at_random: bool,
+    ) -> Labelled:
+        count = len(self.drivers)
+        driver = self.drivers[rng.choice(count, p=self._shares) if count > 1 else 0]
+        self.memory, taken = driver.act(self.memory, obs)
+        label = self.expert.label(obs, starting)
+        yields = rng.random(len(obs)) < (1 - self.handover) ** self.rounds
+        taken[yields] = label[yields]
+        return Labelled(taken, label)
 
     def snapshot(self) -> dict[str, Any]:
         drivers = list(map(take_apart, self.drivers))
@@ -105,6 +111,7 @@ class DAgger:
         plain = interact(run, arena.task, learner, warm=True)
         acting = Coached(
             plain.collector,
+            plain.exploration,
             plain.horizon,
             overlap=plain.overlap and not self.keeps_earlier,
             expert=problem.expert,

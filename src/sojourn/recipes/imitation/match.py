@@ -2,12 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from sojourn.core.settings import setting
+import jax.numpy as jnp
+
+from sojourn.core.arrays import Array
+from sojourn.core.settings import discount, setting
 from sojourn.core.step import Step
 from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.inverse_model import InverseModel
 from sojourn.learners.anchored import Anchored
+from sojourn.learners.ppo import PPO
 from sojourn.recipes.imitation.adversarial import Adversarial
 from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.inference import Inferring, InferringState, solve_actions
@@ -15,19 +20,37 @@ from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.run import Run
 from sojourn.training.schedule import FAR
 
-CLONE_ATTEMPTS = 3
+CLONE_ATTEMPTS, LEAST_NOISE = 3, 0.02
 CLONE_ADVANTAGE = 0.1
 """How much closer a later policy must come to replace a clone of recorded actions."""
+FALLEN, LOOSE = 2.0, 0.03
+"""The distance of a policy that ends its episodes at once, and the share of its anchor left."""
+STEPS_TO_ADAPT = 100_000
+"""With fewer left, the off-policy learner gets further."""
 SECONDS_TO_CLONE, SECONDS_TO_PRACTISE = 1.0, 5.0
 """With less time left than this a stage is skipped, since it would barely get started."""
 
 
 @dataclass(frozen=True)
-class Match:
-    """Clone the demonstrator's actions, then match its state transitions off-policy.
+class Adapting(PPO):
+    """Starts from a clone that may be meant for another body, and so is free to leave it."""
 
-    Actions that were not recorded are solved for in the physics, where the task has a twin.
-    Elsewhere an inverse model infers them while the policy learns.
+    gamma: float = discount(0.98)
+    noise: float = setting(0.0, "Deviation of the actions at the start; 0 is half of the clone's.")
+
+    warm_noise: ClassVar = math.inf
+
+    def pace(self, age: Array) -> Array:
+        return jnp.clip((age - 2) / 4, 0, 1)
+
+
+@dataclass(frozen=True)
+class Match:
+    """Clone the demonstrator's actions, then match its state transitions.
+
+    Actions that were not recorded are solved for in the physics, where the task has a twin. Steps
+    are cheap there, so matching is on-policy. Elsewhere it is off-policy, and an inverse model
+    infers missing actions while the policy learns.
     """
 
     cloning: BehaviourCloning = BehaviourCloning()
@@ -35,6 +58,8 @@ class Match:
     discriminator: Discriminator = Discriminator("ss")
     inverse: InverseModel = InverseModel()
     solver_passes: int = setting(6, "The most passes of solving for actions in the physics.")
+    adapter: Adapting = Adapting()
+    adapts: bool = setting(True, "After solving, practise with `adapter` and not `learner`.")
 
     @property
     def needs_actions(self) -> bool:
@@ -56,7 +81,7 @@ class Match:
                 FAR < arena.judge.best_loss < math.inf and self._solve_and_practise(run, arena)
             ):
                 arena.judge.favour_best(CLONE_ADVANTAGE)
-                self._practise(run, cloned)
+                self._practise(run, cloned, self._game)
         else:
             arena = prepare(run, problem, problem.demos)
             if not self._solve_and_practise(run, arena):
@@ -79,15 +104,47 @@ class Match:
                 break
         return arena._replace(blueprint=replace(blueprint, start=judge.best or policy))
 
-    def _practise(self, run: Run, arena: Arena) -> None:
+    def _practise(self, run: Run, arena: Arena, game: Adversarial) -> None:
         if run.has_time(SECONDS_TO_PRACTISE):
-            self._game.compete(run, arena, self._game, self._game.init(arena, run.rng))
+            game.compete(run, arena, game, game.init(arena, run.rng))
 
     def _solve_and_practise(self, run: Run, arena: Arena) -> bool:
         """Returns whether the actions could be solved for."""
-        if solved := solve_actions(run, arena, self.solver_passes):
-            self._practise(run, self._clone(run, arena._replace(target=solved), solved, None, 1))
-        return solved is not None
+        if (solved := solve_actions(run, arena, self.solver_passes)) is None:
+            return False
+        cloned = self._clone(run, arena._replace(target=solved), solved, None, 1)
+        if not self.adapts or run.budget.steps_left < STEPS_TO_ADAPT:
+            self._practise(run, cloned, self._game)
+            return True
+        if FALLEN < arena.judge.best_loss < math.inf:
+            self._rescue(run, cloned)
+        self._adapt(run, cloned)
+        return True
+
+    def _rescue(self, run: Run, arena: Arena) -> None:
+        """A clone that falls at once shows PPO too little, so replay first finds the behaviour.
+
+        Its actions and its changes of state evidently do not suit this body, and count for little.
+        """
+        learner = self.learner
+        loose = replace(
+            learner, anchor=LOOSE * learner.anchor, handover=2 * learner.critic_head_start
+        )
+        game = Adversarial(loose, replace(self.discriminator, view="s"))
+        if run.has_time(SECONDS_TO_PRACTISE):
+            state = game.init(arena, run.rng)
+            game.compete(run, arena, game, state, until=lambda: arena.judge.best_loss < FAR)
+
+    def _adapt(self, run: Run, arena: Arena) -> None:
+        if run.budget.steps_left <= 0:
+            return
+        noise = self.adapter.noise or max(float(arena.target.action.std(0).mean()) / 2, LEAST_NOISE)
+        # It is fitted far less often than under an off-policy learner, so in larger strides.
+        told = self.discriminator
+        told = replace(told, batch_size=2 * told.batch_size, learning_rate=2 * told.learning_rate)
+        game = Adversarial(replace(self.adapter, noise=noise), told, fits_per_update=16)
+        start = arena.judge.best or arena.blueprint.start
+        self._practise(run, arena._replace(blueprint=replace(arena.blueprint, start=start)), game)
 
     def _infer_and_practise(self, run: Run, arena: Arena) -> None:
         game = self._game.init(arena, run.rng)

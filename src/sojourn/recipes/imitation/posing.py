@@ -10,7 +10,7 @@ from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged
 from sojourn.networks.policy_file import read_policy
-from sojourn.recipes.catalogue import configure, imitators_for
+from sojourn.recipes.catalogue import configure, imitators_for, with_noise
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.imitation.expert import Expert, checked_expert
 from sojourn.recipes.imitation.problem import Problem
@@ -40,6 +40,8 @@ def plan(
     learner: str | None = None,
     expert: Any = None,
     compare: Any = None,
+    noise: Any = None,
+    noise_scale: Any = None,
     **shape: Any,
 ) -> Plan:
     default = "match" if expert is None else "dagger"
@@ -73,14 +75,14 @@ def plan(
             f"{recording.name} are not. Leave them out, or give whole episodes."
         )
     demos = Demonstrations.fit(recording, blueprint.spaces)
-    notes = [_summary(recording), *recording.about.notes, *recording.about.problems, *demos.notes]
+    notes = reading_notes(recording, demos)
     if task is None:
         notes.append(f"Inferred from the data: {spaces}. See --action-bounds and --discrete.")
     else:
-        _check_can_be_matched(recording)
+        check_can_be_matched(recording)
         if spaces != task.spaces:
             notes.append(f"Actions are kept {spaces.actions}.")
-        task.narrow(blueprint.spaces, _horizon(recording))
+        task.narrow(blueprint.spaces, horizon_for(recording))
     compared = compared_entries(compare, blueprint.spaces.observations, recording.about.columns.obs)
     problem = Problem(
         demos,
@@ -89,6 +91,7 @@ def plan(
         compared,
         expert and Expert(expert, blueprint.spaces, blueprint.envs),
     )
+    imitator = with_noise(name, imitator, noise, noise_scale, discrete=spaces.discrete)
     imitator.check(problem)
     description = {
         "method": name,
@@ -129,7 +132,7 @@ def _lack_of_actions(recording: Recording, needer: str, states_only: bool) -> In
     )
 
 
-def _check_can_be_matched(recording: Recording) -> None:
+def check_can_be_matched(recording: Recording) -> None:
     if recording.about.doubt:
         raise InputError(f"In {recording.name}: {recording.about.doubt}")
     if len(recording) == len(recording.lengths) and not recording.has_final.any():
@@ -139,13 +142,17 @@ def _check_can_be_matched(recording: Recording) -> None:
         )
 
 
-def _horizon(recording: Recording) -> int | None:
+def horizon_for(recording: Recording) -> int | None:
     """How long episodes need to be to compare with the demonstrations."""
     if recording.thinned:
         return None
     longest = int(max(recording.lengths.max(), recording.totals(recording.lengths).max()))
     # Where the task ends the demonstrations, a slower learner needs room to finish too.
     return 3 * longest if recording.terminated.any() else longest
+
+
+def reading_notes(recording: Recording, demos: Demonstrations) -> list[str]:
+    return [_summary(recording), *recording.about.notes, *recording.about.problems, *demos.notes]
 
 
 def _summary(recording: Recording) -> str:

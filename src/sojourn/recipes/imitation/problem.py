@@ -59,7 +59,9 @@ class Arena(NamedTuple):
     scene: Scene
 
 
-def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
+def prepare(
+    run: Run, problem: Problem, known: Demonstrations, smallest_scale: float = SMALLEST_SCALE
+) -> Arena:
     """Fix the observations' scale, and judge policies by their distance to the demonstrations.
 
     The scale comes from `known`, which is the demonstrations less any that are held out.
@@ -69,7 +71,7 @@ def prepare(run: Run, problem: Problem, known: Demonstrations) -> Arena:
     scales, random_play = problem.blueprint.time_scales, survey(run, task)
     target = with_past(problem.demos.transitions(), scales)
     seen = Moments.of(known.steps.obs)
-    floor = SMALLEST_SCALE**2 * Moments.of(random_play.obs).variance
+    floor = smallest_scale**2 * Moments.of(random_play.obs).variance
     seen = seen._replace(variance=np.maximum(seen.variance, floor))
     scaler = seen.scaler(layout.pixels)
     weights = 1 if problem.compared is None else problem.compared / problem.compared.mean() ** 0.5

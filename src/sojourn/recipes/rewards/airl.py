@@ -1,0 +1,132 @@
+"""Adversarial inverse reinforcement learning, for a reward that outlives its discriminator."""
+
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.settings import setting
+from sojourn.core.step import Batch
+from sojourn.data.sources import Rollout
+from sojourn.estimators.airl import RewardDiscriminator
+from sojourn.estimators.reward import Reward
+from sojourn.learners.interface import Interactive
+from sojourn.learners.perception import Tick
+from sojourn.learners.ppo import PPO
+from sojourn.networks.actor import Actor
+from sojourn.networks.mlp import MLP
+from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
+from sojourn.recipes.imitation.problem import Arena, prepare
+from sojourn.recipes.rewards.problem import Evidence
+from sojourn.recipes.trainee import Trainee
+from sojourn.training.run import Run
+
+MARKS = np.unique(np.round(1.3 ** np.arange(36))).astype(np.int32)
+"""The rounds after which g is copied."""
+PERIODS = ((0.1, 1.0), (0.1, 0.3), (1.0, 1.0))
+"""Each candidate averages the copies from this part of the training."""
+LEARNING_SHARE = 0.45
+SECONDS_TO_RETRAIN = 4.0
+
+
+class AIRLState(NamedTuple):
+    game: AdversarialState
+    copies: MLP
+    """Stacked along a leading axis, one for each mark."""
+    rounds: Array
+
+
+@dataclass(frozen=True)
+class AIRL:
+    """Fu et al. 2018: imitate under f = g(s) + gamma h(s') - h(s), and keep g.
+
+    Once the policy matches the demonstrations, the discriminator has nothing left to tell, and
+    forgets. So averages of earlier g compete with the last: each trains a new policy, and the one
+    whose policy comes closest to the demonstrations is saved.
+    """
+
+    learner: Interactive = PPO(gamma=0.98)
+    discriminator: RewardDiscriminator = RewardDiscriminator("s", penalty=1.0, activation="relu")
+    fits_per_update: int = setting(16, "Discriminator updates in a round.", least=1)
+    recall: int = setting(20, "Rounds whose steps the discriminator still sees.", least=1)
+    candidates: int = setting(3, "Rewards to try; 1 saves the average untried.", least=1, most=3)
+
+    takes: ClassVar = ("init",)
+
+    @property
+    def _game(self) -> Adversarial:
+        return Adversarial(self.learner, self.discriminator, self.fits_per_update)
+
+    def check(self, evidence: Evidence) -> None:
+        evidence.demonstrations("airl", actions=True, env=True)
+        self._game.check(evidence.as_imitation)
+
+    def infer(self, run: Run, evidence: Evidence) -> None:
+        problem = evidence.as_imitation
+        # The reward will be asked about states far from the expert's, so those set its scale too.
+        arena = prepare(run, problem, problem.demos, smallest_scale=1.0)
+        rewards = self._learn(run, arena)[: self.candidates]
+        run.keep_reward(rewards[0])
+        if len(rewards) > 1:
+            run.keep_reward(rewards[self._best(run, arena, rewards)])
+
+    def _learn(self, run: Run, arena: Arena) -> list[Reward]:
+        game = self._game.init(arena, run.rng)
+        copies = jax.tree.map(
+            lambda x: np.stack([x] * len(MARKS)), game.discriminator.parts.model.g
+        )
+        state = self._game.compete(
+            run,
+            arena,
+            self,
+            AIRLState(game, copies, np.int32(0)),
+            own=Rollout(self.recall * self.learner.horizon * self.learner.envs),
+            share=LEARNING_SHARE if self.candidates > 1 else 1.0,
+        )
+        game, copies, rounds = jax.device_get(state.learner)
+        typical, when = arena.scene.typical, np.minimum(MARKS / rounds, 1)
+        scaler = arena.observations.scaler(arena.task.spaces.observations.pixels)
+        saw_ends = bool(typical.terminated.any() or arena.target.terminated.any())
+
+        def average(start: float, end: float) -> Reward:
+            first, last = np.searchsorted(when, (start, end)).clip(max=len(MARKS) - 1)
+            members = [jax.tree.map(itemgetter(at), copies) for at in range(first, last + 1)]
+            view = game.discriminator.view
+            return Reward.levelled(scaler, view, members, typical, saw_ends=saw_ends)
+
+        return [average(*period) for period in PERIODS]
+
+    def _best(self, run: Run, arena: Arena, rewards: list[Reward]) -> int:
+        """With no budget, each candidate gets half the steps that learning took."""
+        steps = run.budget.spent_steps / 2 if run.budget.open_ended else np.inf
+        distances = []
+        trainee = Trainee(run, arena.task, arena.blueprint.anew, self.learner)
+        for place, reward in enumerate(rewards):
+            if not run.has_time(SECONDS_TO_RETRAIN):
+                break
+            trainee.forget()
+            policy = trainee.train(reward, 1 / (len(rewards) - place), length=steps, judged=False)
+            distances.append(run.once(lambda: run.score("retrain", policy)))  # noqa: B023
+        best = int(np.argmin(distances)) if distances else 0
+        tried = ", ".join(f"{distance:.3g}" for distance in distances) or "none, for lack of time"
+        run.note(
+            f"Distances of policies trained on each candidate: {tried}. Kept number {best + 1}."
+        )
+        return best
+
+    def actor(self, state: AIRLState) -> Actor:
+        return self._game.actor(state.game)
+
+    def update(self, state: AIRLState, batch: Batch, tick: Tick) -> tuple[AIRLState, Metrics]:
+        game, metrics = self._game.update(state.game, batch, tick)
+        follows = (state.rounds < MARKS) | (MARKS[-1] == MARKS)
+
+        def copied(kept: Array, now: Array) -> Array:
+            return jnp.where(follows.reshape(-1, *[1] * now.ndim), now, kept)
+
+        copies = jax.tree.map(copied, state.copies, game.discriminator.parts.model.g)
+        return AIRLState(game, copies, state.rounds + 1), metrics

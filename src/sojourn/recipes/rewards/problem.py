@@ -1,0 +1,61 @@
+"""What a reward is learned from."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.judgements import Comparisons
+from sojourn.networks.blueprint import Blueprint
+from sojourn.recipes.imitation.problem import Problem
+from sojourn.simulators.task import Task
+from sojourn.training.run import Run
+
+
+@dataclass(frozen=True)
+class Evidence:
+    blueprint: Blueprint
+    demos: Demonstrations | None
+    task: Task | None
+    compared: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    """For each episode: higher is better, and NaN where it is not ranked."""
+    comparisons: Comparisons | None = None
+    ask: Any = None
+    """A function that compares two stretches of behaviour."""
+
+    def demonstrations(self, method: str, *, actions: bool, env: bool) -> Demonstrations:
+        """Refuses a method that lacks what it needs."""
+        if self.demos is None:
+            raise InputError(f"{method} needs DATA.")
+        if env and self.task is None:
+            raise InputError(
+                f"{method} needs a simulator. Pass --env, or use t-rex with --ranking, or "
+                "preferences with --comparisons."
+            )
+        if actions and self.demos.steps.action is None:
+            raise InputError(
+                f"{method} needs actions here. From states alone, use t-rex with --ranking, "
+                "preferences with --comparisons, or maxent on a tabular task."
+            )
+        return self.demos
+
+    @property
+    def as_imitation(self) -> Problem:
+        assert self.demos is not None
+        return Problem(self.demos, self.task, self.blueprint, self.compared)
+
+
+class RewardMethod(Protocol):
+    """A frozen dataclass of settings, with these members."""
+
+    takes: tuple[str, ...]
+    """Which of `ranking`, `comparisons` and `init` it uses."""
+
+    def check(self, evidence: Evidence) -> None:
+        """Refuse what cannot work, before the run starts."""
+
+    def infer(self, run: Run, evidence: Evidence) -> None:
+        """Ends with `run.keep_reward`."""

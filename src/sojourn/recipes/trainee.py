@@ -1,0 +1,94 @@
+"""A learner in a task, trained on the task's reward or on a fixed learned one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sojourn.core.step import Step
+from sojourn.data.sources import Repaid
+from sojourn.estimators.reward import Reward
+from sojourn.learners.interface import Interactive
+from sojourn.maths.moments import Moments
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.policy import Policy
+from sojourn.simulators.rollouts import Episode, mean_return
+from sojourn.simulators.task import Task
+from sojourn.training.loop import Stage, run_stage
+from sojourn.training.round import State, policy_of
+from sojourn.training.run import Run
+from sojourn.training.simulation import appoint_judge, interact, survey
+
+SAMPLED_STEPS = 256, 512
+"""A sample covers an episode of each environment, within these limits."""
+
+
+class Trainee:
+    def __init__(self, run: Run, task: Task, blueprint: Blueprint, learner: Interactive) -> None:
+        self._run, self._task, self._learner = run, task, learner
+        random_play = survey(run, task)
+        self._scale = blueprint.scale(Moments.of(random_play.obs))
+        typical = random_play.seen(self._scale.scaler(task.spaces.observations.pixels))
+        self._blueprint = replace(blueprint, typical=typical)
+        self.forget()
+        self._acting = interact(run, task, learner, warm=blueprint.start is not None)
+
+    def forget(self) -> None:
+        self._state = State(self._scale, self._learner.init(self._blueprint, self._run.rng))
+
+    def train(
+        self,
+        reward: Reward | None,
+        share: float = 1.0,
+        *,
+        length: float = math.inf,
+        judged: bool = True,
+    ) -> Policy:
+        """One more stage. If it is `judged`, the run keeps the policy that `reward` pays most."""
+        run, task, learner, start = self._run, self._task, self._learner, self._blueprint.start
+        source = learner.source(self._blueprint)
+        if reward is not None:
+            source = Repaid(
+                source,
+                lambda steps: reward.paid(reward.translated(steps, task.spaces), learner.gamma),
+            )
+        if judged:
+            appoint_judge(run, task, lambda heat: -self._earned(reward, heat), "loss", start=start)
+        self._restart()
+        stage = Stage(
+            "train",
+            learner,
+            source,
+            self._acting,
+            length,
+            share=share,
+            offers=judged,
+            track_observations=start is None,  # new statistics would change a given policy
+        )
+        self._state = run_stage(run, stage, self._state)
+        return policy_of(learner, self._state)
+
+    def sample(self, *, at_random: bool) -> Step:
+        """Steps of the policy as it explores, with episodes end to end."""
+        self._restart()
+        horizon = sorted((self._task.step_cap, *SAMPLED_STEPS))[1]
+        steps = replace(self._acting, horizon=horizon).collect(
+            policy_of(self._learner, self._state),
+            self._run.rng,
+            at_random=at_random and self._blueprint.start is None,
+        )
+        self._run.budget.spent_steps += steps.ended.size
+        steps.truncated[-1] = ~steps.terminated[-1]
+        return steps.map(lambda field: field.swapaxes(0, 1).reshape(-1, *field.shape[2:]))
+
+    def _restart(self) -> None:
+        """A resumed run skips finished stages, so none may depend on where the last left off."""
+        self._acting.collector.restart(self._run.draw_seed())
+
+    def _earned(self, reward: Reward | None, episodes: Sequence[Episode]) -> float:
+        if reward is None:
+            return mean_return(episodes)
+        spaces, total = self._task.spaces, 0.0
+        for steps, _ in episodes:
+            encoded = steps._replace(action=spaces.actions.to_unit(steps.action))
+            total += reward.total(reward.translated(encoded, spaces), self._task.step_cap)
+        return total / len(episodes)

@@ -1,0 +1,58 @@
+"""The randomness in a learner's actions: one stream of noise for each environment."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from sojourn.core.spaces import Actions, DiscreteActions
+from sojourn.maths.noise import noise
+
+SHORTEST, LONGEST = 16, 1000
+"""A sequence is as long as an episode, within these limits."""
+
+
+class Exploration:
+    """The colour changes only how draws follow one another, and not how each is distributed.
+
+    So a learner's probabilities hold for any colour.
+    """
+
+    def __init__(
+        self, actions: Actions, envs: int, step_cap: int, colour: str | float, added: float
+    ) -> None:
+        """`added` is the deviation of noise on top of what the policy draws."""
+        self._discrete = isinstance(actions, DiscreteActions)
+        self._colour, self._added = colour, added
+        length = 0 if colour in ("white", 0) else min(max(step_cap, SHORTEST), LONGEST)
+        self._sequences = np.zeros((envs, actions.size, length), np.float32)
+        self._used = np.full(envs, length)
+
+    def at_random(self, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
+        """Uniform over the actions."""
+        draw = self._draw(rng, starting)
+        return draw.argmax(-1).astype(np.int32) if self._discrete else 2 * ndtr(draw) - 1
+
+    def around(self, choice: Any, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
+        """A sample of the policy's distribution."""
+        draw = self._draw(rng, starting)
+        if self._discrete:
+            return choice.shifted(-np.log(-log_ndtr(draw.astype(float))))  # Gumbel's law
+        action = choice.shifted(draw)
+        return (action + self._added * draw).clip(-1, 1) if self._added else action
+
+    def _draw(self, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
+        envs, size, length = self._sequences.shape
+        if not length:
+            return rng.standard_normal((envs, size), np.float32)
+        if (spent := starting | (self._used == length)).any():
+            self._sequences[spent] = noise(rng, self._colour, (spent.sum(), size, length))
+            self._used[spent] = 0
+        self._used += 1
+        return self._sequences[np.arange(envs), :, self._used - 1]
+
+    def snapshot(self) -> list[np.ndarray]:
+        return [self._sequences, self._used]
+
+    def restore(self, saved: list[np.ndarray]) -> None:
+        self._sequences[:], self._used[:] = saved

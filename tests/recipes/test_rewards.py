@@ -1,0 +1,158 @@
+"""Every learned reward is tested by training a fresh policy on it."""
+
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformReward
+
+import sojourn
+from sojourn import tabular
+from tests.toys import corridor, metrics, policy_bytes, recording, score, seek
+
+learn = partial(sojourn.reward, quiet=True)
+FIT = {"model.updates": 300, "model.segment": 10}
+
+
+def retrained(reward, env=corridor, steps=16_000, **options):
+    ppo = {"method": "ppo", "settings": {"horizon": 32, "gamma": 0.95}, "quiet": True}
+    return sojourn.train(env, reward=reward, steps=steps, **ppo | options)
+
+
+def graded(policy=seek, levels=(0.3, 0.6, 1.0)):
+    """Episodes of a policy that acts at random for a share of its steps."""
+    rng = np.random.default_rng(0)
+    parts = [
+        recording(lambda obs, p=p: policy(obs) if rng.random() > p else rng.uniform(-1, 1, 1))
+        for p in levels
+    ]
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def by_pay(first, second):
+    return bool(first["rewards"].mean() > second["rewards"].mean())
+
+
+def test_airl_gives_a_reward_of_states_that_trains_other_actions():
+    run = learn(recording(), corridor, steps=40_000, settings={"learner.horizon": 32})
+    assert run.method == "airl"
+    distances = [row["distance"] for row in metrics(run) if row["stage"] == "retrain"]
+    assert len(distances) == 3
+    assert f"Kept number {np.argmin(distances) + 1}" in run.notes[-1]
+    other = partial(corridor, discrete=True, goal=-0.5)
+    assert score(retrained(run, other), partial(corridor, discrete=True)) > 0.85
+
+
+def test_t_rex_beats_its_episodes_and_the_tasks_reward_plays_no_part():
+    data = graded(levels=(0.7, 0.85, 1.0))
+    del data["actions"]
+    run = learn(data, settings=FIT)
+    trained = retrained(run)
+    assert score(trained) > 0.9
+    negated = retrained(run, lambda: TransformReward(corridor(), np.negative))
+    assert policy_bytes(negated) == policy_bytes(trained)
+    assert negated.mean_return == -trained.mean_return
+
+
+@pytest.mark.parametrize(("sign", "length"), [(1, pytest.approx(10, abs=3)), (-1, 30)])
+def test_the_ranking_and_not_the_rewards_sign_makes_ending_good_or_bad(sign, length):
+    data = graded(lambda _: np.ones(1), levels=(0.1, 0.5, 0.8))
+    lengths = np.diff(np.flatnonzero(data["terminals"] | data["timeouts"]), prepend=-1)
+    ranking = {"episode": range(len(lengths)), "rank": sign * lengths}
+    trained = retrained(learn(data, ranking=ranking, settings=FIT))
+    assert sojourn.evaluate(trained, corridor).mean_length == length
+
+
+def test_d_rex_beats_a_hesitant_demonstrator():
+    hesitant = recording(lambda obs: np.clip(seek(obs), -0.4, 0.4))
+    settings = FIT | {"cloning.updates": 500}
+    run = learn(hesitant, corridor, method="d-rex", settings=settings)
+    assert score(retrained(run)) > score(run) + 0.03
+
+
+def test_preferences_from_a_table():
+    data = graded()
+    returns = np.add.reduceat(data["rewards"], np.arange(0, 900, 30))
+    pairs = np.random.default_rng(0).permuted(np.tile(np.arange(30), (80, 1)), axis=1)[:, :2]
+    rows = [f"{a},{b},{a if returns[a] > returns[b] else b}" for a, b in pairs]
+    Path("pairs.csv").write_text("\n".join(["first,second,winner", *rows]))
+    run = learn(data, comparisons="pairs.csv", settings=FIT | {"model.view": "s"})
+    assert score(retrained(run)) > 0.85
+
+
+def test_preferences_from_a_function_lose_no_answer_when_stopped():
+    asked = []
+
+    def impatient(first, second):
+        if len(asked) == 25 and not Path("stopped").exists():
+            Path("stopped").touch()
+            raise KeyboardInterrupt
+        asked.append(first["observations"].sum())
+        return by_pay(first, second)
+
+    settings = FIT | {"queries": 60, "turns": 3}
+    with pytest.raises(KeyboardInterrupt):
+        learn(env=corridor, comparisons=impatient, settings=settings, steps=30_000, out="run")
+    run = sojourn.resume("run", comparisons=impatient, quiet=True)
+    assert len(asked) == 60
+    unbroken = learn(env=corridor, comparisons=by_pay, settings=settings, steps=30_000)
+    assert run.reward.checksum == unbroken.reward.checksum
+    assert score(retrained(run)) > 0.85
+
+
+def test_a_function_can_be_asked_about_a_recording_alone():
+    def nearer(first, second):
+        lead = abs(second["observations"][:, 0] - 0.5).mean()
+        return bool(abs(first["observations"][:, 0] - 0.5).mean() < lead)
+
+    settings = FIT | {"queries": 60, "turns": 2}
+    reward = learn(graded(), comparisons=nearer, states_only=True, settings=settings).reward
+    assert np.all(np.diff(reward([[-0.3, 7], [0.1, 7], [0.5, 7]])) > 0)
+
+
+def test_maxent_crosses_the_lake_from_states_alone():
+    task = tabular.TabularTask.from_env(gymnasium.make("FrozenLake-v1"))
+    best = task.optimal(0.99).argmax(1)
+    data = recording(lambda state: best[state], "FrozenLake-v1", 50, states_only=True)
+    run = learn(data, "FrozenLake-v1")
+    assert (run.method, metrics(run)[0]["gap"] < 1e-3) == ("maxent", True)
+    relearned = task.with_rewards(lambda s, _, to: run.reward(s, None, to, task.terminal[to]))
+    for policy in (relearned.optimal(0.99), run.policy(np.arange(16))):
+        assert task.values(policy, 0.99)[0] > 0.95 * task.values(best, 0.99)[0]
+    with pytest.raises(sojourn.InputError, match="which this task never does"):
+        learn(data, "FrozenLake-v1", env_kwargs={"desc": ["SHFF", "HHFF", "FFFF", "FFFG"]})
+
+
+def test_maxent_gives_a_reward_that_trains_under_other_dynamics():
+    best, grid = tabular.gridworld(4, 0.7).optimal(0.99).argmax(1), "sojourn/Gridworld-v0"
+    slippery = {"env_kwargs": {"certainty": 0.7}}
+    run = learn(recording(lambda state: best[state], grid, 30, **slippery), grid, **slippery)
+    trained = retrained(run, grid, max_episode_steps=30)
+    assert sojourn.evaluate(trained, grid, episodes=1).mean_return == 97
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "airl"}, "needs a simulator"),
+        ({"method": "airl", "env": corridor, "states_only": True}, "needs actions"),
+        ({"method": "maxent", "env": corridor}, "lists its transitions"),
+        ({"method": "preferences"}, "needs --comparisons"),
+        ({"method": "d-rex", "env": corridor, "ranking": "r.csv"}, "no use for --ranking"),
+        ({"ranking": "absent.csv"}, "Cannot open"),
+        ({"reward": "none"}, "Nothing tells the better episodes"),
+        ({"data": None}, "Give DATA"),
+    ],
+)
+def test_refusals_leave_no_run(options, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        learn(**{"data": recording(episodes=2)} | options, out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(("answer", "message"), [(1, "must return"), ("tie", "nothing to learn")])
+def test_useless_answers_are_refused(answer, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        learn(recording(episodes=2), comparisons=lambda *_: answer)
