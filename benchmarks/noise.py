@@ -13,8 +13,7 @@ CAR, SOLVED = "MountainCarContinuous-v0", 80
 COLOURS = ("white", "ou", "pink")
 CONTESTS = (
     ("sac", "Pendulum-v1", 5000, "pink"),
-    ("sac", "Hopper-v5", 20_000, "pink"),
-    ("sac", "HalfCheetah-v5", 20_000, "pink"),
+    ("sac", "HalfCheetah-v5", 15_000, "pink"),
     ("td3", CAR, 20_000, "pink"),
     ("td3", "HalfCheetah-v5", 30_000, "pink"),
     ("ppo", "Hopper-v5", 150_000, 0.5),

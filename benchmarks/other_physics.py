@@ -14,7 +14,7 @@ from benchmarks.harness import expert_return, one_per_core, recording, row, run,
 
 TASKS = ("Hopper", "Walker2d", "HalfCheetah", "Ant")
 CHANGES = ({"gravity": 0.5}, {"density": 2}, {"joint_friction": 3})
-SECONDS, LONGER = 60, 240
+SECONDS, LONGER, ENOUGH = 60, 240, 0.85
 PLAIN = ("--settings", "discriminator.penalty=0", "absorbing=false", "end_weight=0")
 METHODS = {name: ("--method", name) for name in ("match", "i2l", "gaifo")}
 METHODS["plain"] = ("--method", "gaifo", *PLAIN)
@@ -74,6 +74,8 @@ def longer(*cells):
         task, change = named(name)
         job, options = ("imitate", recording(task), "--states-only"), {"core": core}
         done, matched = learn(job, task, change, seconds=LONGER, **options)
+        if float(matched) >= ENOUGH:
+            return name, matched, ""
         # Five times the rate undoes the caution of --init.
         job = (
             "train",

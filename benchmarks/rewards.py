@@ -72,7 +72,7 @@ def transfer(source, target, demos, steps, seeds):
     returns = {}
     for name in names:
         returns[name] = [next(found) for _ in seeds]
-        low, high = (fmean(returns.get(each, [np.nan])) for each in names[:2])
+        low, high = (fmean(returns.get(each, returns[name])) for each in names[:2])
         row(
             name,
             spread(returns[name], 1),
@@ -117,7 +117,7 @@ def ranked():
     for method, data in (("t-rex", folder), ("d-rex", best)):
 
         def cell(seed, core, words=(data, "--method", method)):
-            done, seconds = retrained(env, 600_000, seed, *words, core=core)
+            done, seconds = retrained(env, 400_000, seed, *words, core=core)
             return played(done, env).mean_return, seconds
 
         returns, seconds = zip(*one_per_core(cell, SEEDS), strict=True)

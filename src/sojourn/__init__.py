@@ -4,6 +4,7 @@ from sojourn.core.errors import InputError, TrainingError
 from sojourn.recipes.catalogue import MethodInfo, methods
 from sojourn.recipes.datasets import Inspection, convert, inspect
 from sojourn.recipes.evaluation import (
+    Estimate,
     Evaluation,
     Export,
     evaluate,
@@ -18,6 +19,7 @@ from sojourn.training.result import Result
 __version__ = "0.3.0"
 
 __all__ = [
+    "Estimate",
     "Evaluation",
     "Export",
     "InputError",

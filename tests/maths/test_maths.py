@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sojourn.core.step import Step
+from sojourn.maths.constraints import Constraints
 from sojourn.maths.distributions import Categorical, Gaussian, SquashedGaussian
 from sojourn.maths.moments import Moments
 from sojourn.maths.returns import advantages, n_step
@@ -103,3 +104,13 @@ def test_wasserstein_is_the_cost_of_the_best_pairing(rng):
     ours, theirs = rng.normal(size=(2, 5, 3))
     costs = [np.linalg.norm(ours - theirs[list(p)], axis=1).mean() for p in permutations(range(5))]
     assert wasserstein(ours, theirs) == pytest.approx(min(costs))
+
+
+@given(generators)
+def test_states_are_put_back_on_their_circle_and_otherwise_left_alone(rng):
+    angle, speed = rng.normal(size=(2, 500))
+    states = np.column_stack([np.cos(angle), 100 * speed, np.sin(angle), np.ones(500)])
+    nudged = states * [1.02, 1.5, 1.02, 1]
+    restored = Constraints.of(states).restore(nudged)
+    np.testing.assert_allclose(np.hypot(restored[:, 0], restored[:, 2]), 1, atol=1e-3)
+    np.testing.assert_allclose(restored[:, [1, 3]], nudged[:, [1, 3]], atol=1e-6)

@@ -34,6 +34,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 _PLAIN_FORMS: dict[str, Callable[[str], Any]] = {"text": str, "number": values.literal}
 _WORD_FORMS: dict[str, Callable[[list[str]], Any]] = {
     "words": lambda words: words or None,
+    "some": lambda words: words[0] if len(words) == 1 else words,
     "pairs": values.pairs,
     "bounds": values.bounds,
     "count": values.count,
@@ -68,6 +69,9 @@ def _answer(words: list[str]) -> str:
     as_json = arguments.pop("json")
     with redirect_stdout(sys.stderr):  # what an environment prints is not the answer
         result = function(**arguments)
+    first = result[0] if isinstance(result, list) else result
+    if isinstance(first, sojourn.Estimate):  # it has no run to show its notes on the way
+        print(printable("\n".join(first.notes)), file=sys.stderr)
     if isinstance(result, list):
         return to_json(list(map(asdict, result))) if as_json else "\n".join(map(str, result))
     return to_json(asdict(result)) if as_json else str(result)

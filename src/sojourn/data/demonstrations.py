@@ -20,6 +20,7 @@ from sojourn.data.recording import Fields, Recording, episode_of_each, locate
 MOST_INFERRED_CHOICES = 64
 """Integer actions that span more values than this are taken for a quantity, not a choice."""
 TYPICAL_STEPS = 4096
+NO_ACTIONS = ContinuousActions((), (), (0,))
 
 
 @dataclass(frozen=True)

@@ -210,24 +210,28 @@ def _arranged_like(first: Recording, part: Recording) -> Recording:
     return arranged(part, first.about.columns)
 
 
+def places_of(wanted: Sequence[str], names: Sequence[str]) -> Any:
+    """The index that puts `names` in the order of `wanted`, if they are the same names."""
+    reordered = wanted != names and sorted(wanted) == sorted(names)
+    return [names.index(name) for name in wanted] if reordered else slice(None)
+
+
 def arranged(recording: Recording, wanted: Columns) -> Recording:
     """With its columns in the order of `wanted`, wherever the two have the same names."""
 
-    def order(have: Sequence[str], want: Sequence[str]) -> Any:
-        same = have != want and sorted(have) == sorted(want)
-        return np.s_[:, [have.index(name) for name in want]] if same else ...
-
     columns = recording.about.columns
-    obs, action = order(columns.obs, wanted.obs), order(columns.actions, wanted.actions)
+    obs, action = map(places_of, wanted, columns)
     columns = Columns(
-        columns.obs if obs is ... else wanted.obs,
-        columns.actions if action is ... else wanted.actions,
+        *(
+            wanted[at] if isinstance(places, list) else columns[at]
+            for at, places in enumerate((obs, action))
+        )
     )
     return replace(
         recording,
-        obs=take(recording.obs, obs),
-        finals=take(recording.finals, obs),
-        actions=None if recording.actions is None else recording.actions[action],
+        obs=take(recording.obs, (..., obs)),
+        finals=take(recording.finals, (..., obs)),
+        actions=None if recording.actions is None else recording.actions[..., action],
         about=replace(recording.about, columns=columns),
     )
 

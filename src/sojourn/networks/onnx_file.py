@@ -1,6 +1,7 @@
 """Policies as ONNX models: writing one, checked against the original, and running one."""
 
 import json
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,11 @@ class OnnxPolicy:
             for name, shape in self.inputs.items()
             if name != MEMORY
         }
+        self.memory_size = sum(self.inputs.get(MEMORY, ()))
         self.reset()
+
+    def __deepcopy__(self, _: Any) -> "OnnxPolicy":
+        return copy(self)  # the session has no state, and each step replaces the memory
 
     @classmethod
     def read(cls, path: Path) -> "OnnxPolicy":

@@ -10,6 +10,7 @@ from sojourn.core.settings import listed, override
 from sojourn.recipes.options import Option
 
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
+_JUDGING = "sojourn.recipes.judging"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
@@ -44,6 +45,14 @@ _METHODS = {
         "d-rex": (f"{_REWARDS}.ranking:DRex", "Ranks a clone's episodes by the noise in them."),
         "preferences": (f"{_REWARDS}.preferences:Preferences", "From comparisons of pairs."),
     },
+    "evaluate": {
+        "model": (f"{_JUDGING}.simulation:Model", "Plays the policy in models of the log."),
+        "fqe": (f"{_JUDGING}.values:FQE", "Fits the policy's action values."),
+        "td": (f"{_JUDGING}.values:TD", "Batch TD(0), given the log's --behaviour."),
+        "psec-td": (f"{_JUDGING}.values:PSEC", "The same, with the behaviour estimated."),
+        "psec-td-estimate": (f"{_JUDGING}.values:PSECEstimate", "Weights only the targets."),
+        "dualdice": (f"{_JUDGING}.values:DualDICE", "Weights the rewards by visitation ratios."),
+    },
 }
 _WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "bco", "gail-s", "gaifo", "i2l"), ("match", "bc", "abc")
 """The imitation methods that can do without one or the other. None can do without both."""
@@ -61,7 +70,7 @@ class MethodInfo:
     """Each setting's `default` and `help`, when one method was asked for by name."""
 
     def __str__(self) -> str:
-        lines = [f"{self.job:<8} {self.name:<11} {self.summary}"]
+        lines = [f"{self.job:<8} {self.name:<16} {self.summary}"]
         for name, about in self.settings.items():
             default = about["default"]
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
@@ -109,7 +118,7 @@ def configure(
             raise unknown(f"method for {job}", method, _METHODS[job])
         name, method = method, resolve_name(_METHODS[job][method][0])()
     else:
-        needed = {"train": "source", "imitate": "fit", "reward": "infer"}[job]
+        needed = {"train": "source", "imitate": "fit", "reward": "infer"}.get(job, "members")
         if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
             raise InputError(
                 f"method must be a name, or a method for {job} made from sojourn.parts."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from sojourn.core.errors import InputError
 from sojourn.recipes import options
@@ -34,6 +34,39 @@ class Evaluation:
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}){success} over "
             f"{self.episodes} episodes of {self.mean_length:.0f} steps; "
             f"{self.truncated} reached the step limit."
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a log says of a policy that was never tried."""
+
+    policy: str
+    estimate: float
+    """The expected discounted return from the log's starts, over `horizon` steps."""
+    low: float
+    high: float
+    """A 95% interval, with the estimator's own error as well as sampling."""
+    behaviour: float
+    """The log's own return from those starts."""
+    coverage: float
+    """The share of the policy's discounted steps that the log has been near."""
+    verdict: str
+    """better, worse or cannot tell."""
+    reason: str
+    method: str
+    gamma: float
+    horizon: int
+    episodes: int
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.policy}: {self.verdict}, since {self.reason}.\n"
+            f"  Estimated return {self.estimate:.5g} (95% interval {self.low:.5g} to "
+            f"{self.high:.5g}); the log's own is {self.behaviour:.5g}.\n"
+            f"  Coverage {self.coverage:.0%}; {self.method}, gamma {self.gamma:g}, "
+            f"{self.horizon:,} steps from each of {self.episodes:,} starts."
         )
 
 
@@ -80,25 +113,58 @@ def load_reward(path: options.PathLike) -> "Reward":
 
 
 def evaluate(
-    policy: options.PolicySource,
-    env: options.Env,
+    policy: Annotated[Any, options.POLICY._replace(form="some")],
+    env: options.OptionalEnv = None,
     *,
+    data: Annotated[Any, Option("A log to judge from, in place of --env.", "DATA", "words")] = None,
     episodes: options.Episodes = 10,
     seed: options.Seed = 0,
-    gamma: Annotated[float, Option("Discount the returns by this.", "G", "number")] = 1.0,
+    gamma: Annotated[
+        float | None, Option("The discount: by default 1, or 0.99 with --data.", "G", "number")
+    ] = None,
+    method: options.MethodChoice = None,
+    behaviour: Annotated[Any, Option("For td: the policy that made the log.", "POLICY")] = None,
+    settings: options.Settings = None,
+    action_bounds: options.ActionBounds = None,
+    discrete: options.Discrete = False,
     env_kwargs: options.EnvKwargs = None,
     dynamics: options.Dynamics = None,
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
-) -> Evaluation:
-    """Score a policy in a simulator."""
+    **reading: Unpack[options.ReadingOptions],
+) -> Any:
+    """Score a policy in a simulator, or judge it against a log with no simulator.
+
+    The one gives an Evaluation, and the other an Estimate. With --data, several policies give a
+    list, the best first.
+    """
     from sojourn.core.settings import number
-    from sojourn.recipes.playing import play_episodes
+    from sojourn.recipes.playing import is_table, play_episodes, table_policy
     from sojourn.simulators.task import Task
 
-    gamma = number("gamma", gamma, float, 0, 1)
-    task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
-    return _summarise(play_episodes(policy, task, episodes, seed), gamma)
+    if (env is None) == (data is None):
+        raise InputError(
+            "Give either --env, to play the policy, or --data, to judge it from a log."
+        )
+    if isinstance(policy, list | tuple) and not policy:
+        raise InputError("Give a POLICY to evaluate.")
+    several = isinstance(policy, list | tuple) and not is_table(policy)
+    gamma = number("gamma", (1.0 if env else 0.99) if gamma is None else gamma, float, 0, 1)
+    task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    if task is None:
+        from sojourn.recipes.judging.judge import judge
+
+        choices = method, settings, behaviour, gamma, max_episode_steps, action_bounds, discrete
+        found = judge(policy if several else [policy], data, reading, *choices, seed)
+        return found if several else found[0]
+    for_logs = {"method": method, "behaviour": behaviour, "settings": settings, **reading}
+    for name, value in (for_logs | {"action_bounds": action_bounds, "discrete": discrete}).items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} is for judging from --data, not --env.")
+    if several:
+        raise InputError("Several policies are ranked with --data. With --env, give one.")
+    source = table_policy(policy, task, seed) if is_table(policy) else policy
+    return _summarise(play_episodes(source, task, episodes, seed), gamma)
 
 
 def record(

@@ -11,7 +11,7 @@ class Option(NamedTuple):
     help: str
     metavar: str = ""
     form: str = "text"
-    """text, number, flag, words, pairs, bounds or count."""
+    """text, number, flag, words, some (one word, or a list), pairs, bounds or count."""
     positional: bool = False
 
 
@@ -65,12 +65,10 @@ Out: TypeAlias = Annotated[
     PathLike | None, Option("A new or empty folder for the run. By default, one in runs/.", "DIR")
 ]
 Quiet: TypeAlias = Annotated[bool, Option("Show no progress or notes.", form="flag")]
-PolicySource: TypeAlias = Annotated[
-    PathLike | Callable[[Any], Any],
-    Option(
-        "A run folder, a policy file, an ONNX file or module:function.", "POLICY", positional=True
-    ),
-]
+POLICY = Option(
+    "A run folder, a policy file, an ONNX file or module:function.", "POLICY", positional=True
+)
+PolicySource: TypeAlias = Annotated[PathLike | Callable[[Any], Any], POLICY]
 Episodes: TypeAlias = Annotated[int, Option("How many episodes to play.", "N", "number")]
 Init: TypeAlias = Annotated[
     PathLike | None, Option("Go on from this run's policy, keeping its skill.", "RUN")

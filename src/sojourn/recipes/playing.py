@@ -67,13 +67,34 @@ def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Rec
     )
 
 
+def is_table(source: Any) -> bool:
+    rows = isinstance(source, list | tuple) and len(source) and np.ndim(source[0]) == 1
+    return bool(rows) or isinstance(source, np.ndarray)
+
+
+def table_policy(table: Any, task: Task, seed: int) -> Callable[[Any], Any]:
+    """Draws actions from a `[state, action]` table of probabilities."""
+    from sojourn.tabular.task import distributions
+
+    (field, *others), actions = task.spaces.observations.fields, task.spaces.actions
+    if others or field.shape or not (field.categories and task.spaces.discrete):
+        raise InputError(
+            f"A table needs discrete states and actions, but {task.name} has {task.spaces}."
+        )
+    chances = distributions("the policy's table", table, (field.categories, actions.size))
+    rng = np.random.default_rng([number("seed", seed, int, 0), 1])  # apart from the task's own
+    return lambda state: actions.to_task(
+        np.array(rng.choice(actions.size, p=chances[state - field.start]))
+    )
+
+
 def resolve_policy(source: Any, task: Task) -> Callable[[Any], Any]:
-    if isinstance(policy := _look_up(source), Policy):
+    if isinstance(policy := look_up(source), Policy):
         _check_fit(policy.spaces, task)
     return policy
 
 
-def _look_up(source: Any) -> Callable[[Any], Any]:
+def look_up(source: Any) -> Callable[[Any], Any]:
     if callable(source):
         return source
     if not isinstance(source, str | os.PathLike):

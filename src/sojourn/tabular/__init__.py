@@ -1,17 +1,25 @@
 """Tasks with finitely many states and actions, solved exactly in sparse float64."""
 
 from sojourn.tabular.entropy import MaxEnt, maxent, soft_optimal
+from sojourn.tabular.evaluation import dualdice, fqe, mixture, td
 from sojourn.tabular.examples import gridworld, line, random_task
+from sojourn.tabular.steps import Steps, sample
 from sojourn.tabular.task import TabularTask
 from sojourn.tabular.visitation import Visitation
 
 __all__ = [
     "MaxEnt",
+    "Steps",
     "TabularTask",
     "Visitation",
+    "dualdice",
+    "fqe",
     "gridworld",
     "line",
     "maxent",
+    "mixture",
     "random_task",
+    "sample",
     "soft_optimal",
+    "td",
 ]

@@ -30,7 +30,7 @@ class TabularTask:
         self.actions = moves.shape[0] // self.states
         self.terminal = self._mask("terminal", terminal)
         given = self._mask("start", [start]) if np.ndim(start) == 0 else start
-        self.start = _distributions("start", given, (self.states,))
+        self.start = distributions("start", given, (self.states,))
         ends, rows = self.terminal.repeat(self.actions), np.arange(moves.shape[0])
         loops = sparse.csr_array((ends.astype(float), (rows, rows // self.actions)), moves.shape)
         moves = sparse.diags_array((~ends).astype(float)) @ moves + loops
@@ -79,7 +79,7 @@ class TabularTask:
         given = np.asarray(policy)
         if given.shape == (self.states,):
             given = given[:, None] == np.arange(self.actions)
-        return _distributions("the policy", given, (self.states, self.actions))
+        return distributions("the policy", given, (self.states, self.actions))
 
     def chain(self, policy: Any) -> Matrix:
         """`[state, successor]` probabilities under a policy."""
@@ -187,7 +187,7 @@ def _as_moves(transitions: Any) -> Matrix:
     return sparse.csr_array(given, dtype=float)
 
 
-def _distributions(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+def distributions(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     if (array := np.asarray(given, float)).shape != shape:
         raise InputError(f"{name} has shape {array.shape}, but must be {shape}.")
     _check_sums(name, array.sum(-1), array)

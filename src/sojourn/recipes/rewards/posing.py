@@ -9,8 +9,13 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
-from sojourn.core.spaces import Columns, ContinuousActions, Spaces
-from sojourn.data.demonstrations import Demonstrations, implied_observations, settle_spaces
+from sojourn.core.spaces import Columns, Spaces
+from sojourn.data.demonstrations import (
+    NO_ACTIONS,
+    Demonstrations,
+    implied_observations,
+    settle_spaces,
+)
 from sojourn.data.judgements import read_comparisons, read_ranking
 from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording
@@ -24,8 +29,6 @@ from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import users_function
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.simulators.task import Task
-
-NO_ACTIONS = ContinuousActions((), (), (0,))
 
 
 def plan(

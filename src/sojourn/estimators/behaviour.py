@@ -1,0 +1,49 @@
+"""The policy that most likely made a batch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.arrays import Array
+from sojourn.core.settings import setting
+from sojourn.core.spaces import Spaces
+from sojourn.estimators.regression import Regression
+from sojourn.networks.actor import Actor
+from sojourn.networks.trained import Trained
+
+CHECKED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Behaviour(Regression):
+    """A softmax, or a Gaussian with one deviation for all states, by maximum likelihood.
+
+    PSEC gains from a fit that follows the batch's luck, and loses from one that learns it by
+    heart. So the fit that is kept is the one that best explains some steps that it did not see.
+    """
+
+    hidden: tuple[int, ...] = setting((32, 32), "Widths of the hidden layers.", least=1)
+    updates: int = setting(1500, "Updates of each network.", least=1)
+    weight_penalty: float = setting(1e-4, "On the squared weights.")
+
+    def fit(
+        self, spaces: Spaces, obs: Array, action: Array, held: np.ndarray, rng: np.random.Generator
+    ) -> Actor:
+        """`held` marks the steps to keep unseen."""
+        actor = Actor.create(rng, spaces, self.hidden, "tanh", std=float(action.std()) + 0.01)
+        checked = rng.permutation(np.flatnonzero(held))[:CHECKED_ROWS]
+        fits = self.descents(Trained.start(actor), [((obs, action), np.flatnonzero(~held))], rng)
+        return max(
+            (state.model for state in fits),
+            key=lambda actor: actor(obs[checked]).log_prob(action[checked]).sum(),
+        )
+
+    def step(self, state: Trained[Actor], batch: Any, rate: Array, key: Array) -> Trained[Actor]:
+        obs, action = batch[0]
+
+        def loss(actor: Actor) -> tuple[Array, None]:
+            fit = actor(obs).log_prob(action).mean()
+            return self.weight_penalty * actor.network.size - fit, None
+
+        return state.descend(loss, rate)[0]

@@ -1,0 +1,54 @@
+"""From an estimate and its errors to a verdict."""
+
+import math
+from typing import NamedTuple
+
+from sojourn.recipes.evaluation import Estimate
+from sojourn.recipes.judging.baseline import Baseline, margin
+
+LEAST_COVERAGE = 0.5
+"""Above it, the interval has already allowed for the worst where the log has not been."""
+
+
+class Appraisal(NamedTuple):
+    estimate: float
+    below: float
+    above: float
+    """How far under and over the estimate the 95% interval reaches."""
+    coverage: float
+    doubt: str | None = None
+    """Why no verdict can be given, whatever the figures."""
+
+    def moved(self, estimate: float, error: float = 0.0) -> "Appraisal":
+        """For a rival estimate. Either may be right, so the interval spans both."""
+        below = max(error, estimate - (self.estimate - self.below))
+        above = max(error, self.estimate + self.above - estimate)
+        return self._replace(estimate=estimate, below=below, above=above)
+
+    def verdict(self, name: str, method: str, baseline: Baseline, notes: list[str]) -> Estimate:
+        behaviour, luck = float(baseline.returns.mean()), margin(baseline.returns)
+        lead, rounding = self.estimate - behaviour, 1e-9 * abs(behaviour)
+        if self.doubt:
+            verdict, why = "cannot tell", self.doubt
+        elif self.coverage < LEAST_COVERAGE:
+            verdict, why = "cannot tell", "the policy goes where the log has not been"
+        elif abs(lead) <= math.hypot(self.below if lead > 0 else self.above, luck) + rounding:
+            verdict, why = "cannot tell", "the difference is within the errors of the two"
+        else:
+            verdict = "better" if lead > 0 else "worse"
+            why = "the difference is beyond the errors of the two"
+        return Estimate(
+            name,
+            self.estimate,
+            float(self.estimate - self.below),
+            float(self.estimate + self.above),
+            behaviour,
+            self.coverage,
+            verdict,
+            why,
+            method,
+            baseline.gamma,
+            baseline.horizon,
+            len(baseline.starts),
+            (*notes, *baseline.notes),
+        )

@@ -1,0 +1,50 @@
+"""A policy's value function from a log."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from sojourn.core.errors import InputError, unknown
+from sojourn.core.settings import number
+from sojourn.data.reader import read_recording
+from sojourn.recipes.catalogue import configure
+from sojourn.recipes.judging.candidate import Candidate
+from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.options import ReadingOptions
+from sojourn.tabular.evaluation import METHODS
+
+
+def values(
+    policy: Any,
+    data: Any,
+    gamma: float = 0.99,
+    *,
+    method: str = "psec-td",
+    behaviour: Any = None,
+    features: Callable[[Any], Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **reading: Unpack[ReadingOptions],
+) -> Callable[[Any], Any]:
+    """A function from observations to their values with no time limit, by batch TD(0) or PSEC.
+
+    `td` takes the data to be the policy's own, unless `behaviour` is given. `features` maps a
+    batch of observations to the rows that the values are a function of.
+    """
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    candidate, estimator = Candidate(policy, 0), configure("evaluate", method, settings)[1]
+    log = Logbook.of(read_recording(data, **reading), candidate.saved, None, False)
+    layout, rng = log.spaces.observations, np.random.default_rng(seed)
+    ends = log.steps.terminated.mean()
+    if not (leak := 1 - number("gamma", gamma, float, 0, 1) * (1 - ends)):
+        raise InputError("No episode terminates, so values need a gamma below 1.")
+
+    def see(flat: np.ndarray) -> np.ndarray:
+        return np.asarray(features(layout.decode(flat))) if features else log.scaler(flat)
+
+    logged = None if behaviour is None else Candidate(behaviour, 0)
+    weights = estimator.weights(log, candidate, logged, rng.spawn(1)[0])
+    function = estimator.function(log, weights, gamma, np.array([1 / leak]), log.usable, rng, see)
+    return lambda observations: function(layout.encode(observations))

@@ -1,0 +1,89 @@
+"""`evaluate --data`: from the user's arguments to a verdict on each policy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.settings import number
+from sojourn.data.reader import read_recording
+from sojourn.recipes.catalogue import configure
+from sojourn.recipes.evaluation import Estimate
+from sojourn.recipes.judging.appraisal import LEAST_COVERAGE, Appraisal
+from sojourn.recipes.judging.baseline import Baseline, margin
+from sojourn.recipes.judging.candidate import Candidate
+from sojourn.recipes.judging.counting import Counts
+from sojourn.recipes.judging.logbook import Logbook
+
+DEFAULTS = {
+    True: ("psec-td", "which is exact for what the log has seen of a tabular task"),
+    False: ("model", "which is the most accurate where states are not tabular"),
+}
+
+
+def judge(
+    policies: Sequence[Any],
+    data: Any,
+    reading: Mapping[str, Any],
+    method: Any,
+    settings: Any,
+    behaviour: Any,
+    gamma: float,
+    limit: int | None,
+    action_bounds: Any,
+    discrete: bool | int,
+    seed: int,
+) -> list[Estimate]:
+    """The best first, and after them those that the log does not cover."""
+    candidates = [Candidate(source, place) for place, source in enumerate(policies)]
+    logged = None if behaviour is None else Candidate(behaviour, 0)
+    like = next((each.saved for each in candidates if each.saved), None)
+    discrete = discrete or any(each.table is not None for each in candidates)
+    log = Logbook.of(read_recording(data, **reading), like, action_bounds, discrete)
+    baseline, about = Baseline.of(log.recording, gamma, limit), log.recording.about
+    default, why = DEFAULTS[log.is_tabular]
+    name, estimator = configure("evaluate", method or default, settings)
+    if (name == "td") != (logged is not None):
+        raise InputError(
+            "td needs --behaviour, the policy that made the log, and no other method takes it. "
+            "psec-td estimates it from the log."
+        )
+    appraise: Callable[[Candidate], Appraisal]
+    if log.is_tabular:
+        counts = Counts(log)
+        appraise = lambda candidate: counts.appraise(candidate, baseline, name, logged)  # noqa: E731
+    else:
+        seed = number("seed", seed, int, 0)
+        appraise = _by_networks(log, baseline, estimator, candidates, logged, seed)
+    notes = [*about.notes, *about.problems] + [f"Method: {default}, {why}."] * (not method)
+    found = [appraise(each).verdict(each.name, name, baseline, notes) for each in candidates]
+    return sorted(found, key=lambda each: (each.coverage < LEAST_COVERAGE, -each.estimate))
+
+
+def _by_networks(
+    log: Logbook,
+    baseline: Baseline,
+    estimator: Any,
+    candidates: Sequence[Candidate],
+    logged: Candidate | None,
+    seed: int,
+) -> Callable[[Candidate], Appraisal]:
+    from sojourn.recipes.judging.simulation import Model, World
+
+    model_free = not isinstance(estimator, Model)
+    if model_free and estimator.timeless and baseline.gamma == 1:
+        raise InputError("This method ignores time limits, so it needs a --gamma below 1.")
+    for each in candidates:  # so that a policy that does not fit is refused before any fitting
+        first = log.steps.obs[:1]
+        each.actions(log, first) if model_free else each.actor(log, 1)(first, np.arange(1))
+    world = World(log, estimator.model if model_free else estimator, np.random.default_rng(seed))
+
+    def appraise(candidate: Candidate) -> Appraisal:
+        simulated = world.appraise(candidate, baseline)
+        if not model_free:
+            return simulated
+        found = estimator.estimates(log, candidate, logged, baseline, np.random.default_rng(seed))
+        return simulated.moved(float(found.mean()), margin(found))
+
+    return appraise

@@ -1,0 +1,118 @@
+"""A log with actions and rewards, ready for estimating values from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.spaces import ContinuousActions, Spaces
+from sojourn.core.step import Step
+from sojourn.data.demonstrations import Demonstrations, settle_spaces
+from sojourn.data.recording import Recording, arranged, episode_of_each, successors
+from sojourn.maths.moments import Moments, Scaler
+from sojourn.networks.policy import Policy
+
+FEWEST_GROUPS, BLOCKS = 10, 20
+LEAST_ACTION_SCALE, CHOICES_APART = 0.05, 100.0
+
+
+@dataclass(frozen=True)
+class Logbook:
+    recording: Recording
+    spaces: Spaces
+    steps: Step
+    """Every step, encoded, with its reward."""
+    has_successor: np.ndarray
+    clips: bool
+    """Whether the actions' bounds are the task's own, and not only the furthest logged."""
+
+    @classmethod
+    def of(
+        cls, recording: Recording, like: Policy | None, action_bounds: Any, discrete: bool | int
+    ) -> "Logbook":
+        """`like` is a saved policy, whose columns and kind of action settle how the log is read."""
+        for name, why in (("actions", "what led to each outcome"), ("rewards", "what is better")):
+            if getattr(recording, name) is None:
+                raise InputError(
+                    f"{recording.name} has no {name}, so it cannot tell {why}. "
+                    f"If it does have them, name them with --{name[:-1]}."
+                )
+        if recording.about.doubt:
+            raise InputError(f"In {recording.name}: {recording.about.doubt}")
+        recording = arranged(recording, like.columns) if like else recording
+        spaces = settle_spaces(
+            recording, None, action_bounds, discrete, like.spaces if like else None
+        )
+        if like is not None:
+            if like.spaces.outline[1:] != spaces.outline[1:]:
+                raise InputError(
+                    f"The policy's actions are {like.spaces.actions}, but those of "
+                    f"{recording.name} are {spaces.actions}. Check --action, or pass --discrete."
+                )
+            spaces = replace(spaces, observations=like.spaces.observations)
+        if spaces.observations.for_networks(12).pixels:
+            raise InputError("Policies are not judged from images. Pick other fields with --obs.")
+        demos = Demonstrations.fit(recording, spaces)
+        steps = demos.steps._replace(
+            reward=np.asarray(recording.rewards, float),
+            next_obs=successors(demos.steps.obs, demos.finals, recording.last_rows),
+        )
+        known = ~recording.on_last_rows(~recording.has_final)
+        if not known.any():
+            raise InputError(f"{recording.name} holds no step whose outcome is known.")
+        clips = action_bounds is not None or recording.about.declared.action_space is not None
+        return cls(recording, spaces, steps, known, clips)
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """The rows that have a one-step target."""
+        return np.flatnonzero(self.has_successor | self.steps.terminated)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """What is resampled as one: episodes, or stretches of time if there are few."""
+        recording = self.recording
+        if recording.episodes < FEWEST_GROUPS:
+            return np.arange(len(recording)) * min(BLOCKS, len(recording)) // len(recording)
+        return episode_of_each(recording.ends).repeat(recording.lengths)
+
+    def resample(self, rng: np.random.Generator) -> np.ndarray:
+        """Usable rows, with each group drawn a random number of times."""
+        groups = self.groups[self.usable]
+        present = np.unique(groups)
+        times = np.bincount(rng.choice(present, len(present)), minlength=groups[-1] + 1)
+        return self.usable.repeat(times[groups])
+
+    @cached_property
+    def scaler(self) -> Scaler:
+        return Moments.of(self.steps.obs).scaler()
+
+    def pairs(self, obs: np.ndarray, action: np.ndarray, *, apart: bool = False) -> np.ndarray:
+        """Standardised states beside actions. With `apart`, no two choices are near each other."""
+        if self.spaces.discrete:
+            acted = self.spaces.actions.features(action) * (CHOICES_APART if apart else 1)
+        else:
+            acted = (action - self._actions.mean) / self._actions.deviation.clip(LEAST_ACTION_SCALE)
+        return np.concatenate([self.scaler(obs), acted], axis=-1, dtype=np.float32)
+
+    @cached_property
+    def _actions(self) -> Moments:
+        return Moments.of(self.steps.action)
+
+    def as_unit(self, actions: np.ndarray) -> np.ndarray:
+        """A policy's actions, as the task would receive them."""
+        space = self.spaces.actions
+        unit = space.to_unit(actions)
+        return space.features(unit) if self.clips and isinstance(space, ContinuousActions) else unit
+
+    @cached_property
+    def is_tabular(self) -> bool:
+        """Whether actions are choices, and states are whole numbers that keep coming back."""
+        fields = self.recording.obs.values()
+        if not self.spaces.discrete or any((array % 1).any() for array in fields):
+            return False
+        obs = self.steps.obs
+        single = sum(array[0].size for array in fields) == 1
+        return single or len(np.unique(obs, axis=0)) <= len(obs) / 10
