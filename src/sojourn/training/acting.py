@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core.step import Step
 from sojourn.networks.policy import Policy
-from sojourn.simulators.rollouts import Collector
+from sojourn.simulators.rollouts import Act, Collector
 from sojourn.training.exploration import Exploration
 
 
@@ -27,26 +27,24 @@ class Interaction:
 
     def collect(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Step:
         self.memory = self.memory + policy.blank_memory(self.collector.simulator.size)
+        choose = self.chooser(policy, rng, at_random=at_random)
 
         def act(obs: np.ndarray, starting: np.ndarray) -> Any:
             self.memory[starting] = 0
-            return self.choose(policy, obs, starting, rng, at_random=at_random)
+            return choose(obs, starting)
 
         return self.collector.collect(act, self.horizon)
 
-    def choose(
-        self,
-        policy: Policy,
-        obs: np.ndarray,
-        starting: np.ndarray,
-        rng: np.random.Generator,
-        *,
-        at_random: bool,
-    ) -> Any:
-        self.memory, features = policy.perceive(self.memory, obs)
-        if at_random:
-            return self.exploration.at_random(rng, starting)
-        return self.exploration.around(policy.actor(features), rng, starting)
+    def chooser(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Act:
+        """How one round's actions are chosen."""
+
+        def choose(obs: np.ndarray, starting: np.ndarray) -> np.ndarray:
+            self.memory, features = policy.perceive(self.memory, obs)
+            if at_random:
+                return self.exploration.at_random(rng, starting)
+            return self.exploration.around(policy.actor(features), rng, starting)
+
+        return choose
 
     def snapshot(self) -> dict[str, Any]:
         parts = {"collector": self.collector.snapshot(), "noise": self.exploration.snapshot()}

@@ -14,7 +14,7 @@ from sojourn.networks.policy_file import put_together, take_apart
 from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.expert import Expert
 from sojourn.recipes.imitation.problem import Problem, prepare
-from sojourn.simulators.rollouts import Labelled
+from sojourn.simulators.rollouts import Act, Labelled
 from sojourn.training.acting import Interaction
 from sojourn.training.loop import Stage, run_stage
 from sojourn.training.round import State
@@ -40,29 +40,24 @@ class Coached(Interaction):
     drivers: list[Policy] = field(default_factory=list)
 
     def collect(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Step:
+        return super().collect(policy, rng, at_random=at_random)._replace(reward=None)
+
+    def chooser(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Act:
         self.rounds += 1
         self.drivers = [policy, *self.drivers][: self.rounds if self.keeps_earlier else 1]
         shares = self.handover * (1 - self.handover) ** np.arange(len(self.drivers))
         self.drivers = self.drivers[: max((shares >= LEAST_SHARE).sum(), 1)]
-        self._shares = shares[: len(self.drivers)] / shares[: len(self.drivers)].sum()
-        return super().collect(policy, rng, at_random=at_random)._replace(reward=None)
+        shares = shares[: len(self.drivers)] / shares[: len(self.drivers)].sum()
 
-    def choose(
-        self,
-        policy: Policy,
-        obs: np.ndarray,
-        starting: np.ndarray,
-        rng: np.random.Generator,
-        *,
-        at_random: bool,
-    ) -> Labelled:
-        count = len(self.drivers)
-        driver = self.drivers[rng.choice(count, p=self._shares) if count > 1 else 0]
-        self.memory, taken = driver.act(self.memory, obs)
-        label = self.expert.label(obs, starting)
-        yields = rng.random(len(obs)) < (1 - self.handover) ** self.rounds
-        taken[yields] = label[yields]
-        return Labelled(taken, label)
+        def choose(obs: np.ndarray, starting: np.ndarray) -> Labelled:
+            driver = self.drivers[rng.choice(len(shares), p=shares) if len(shares) > 1 else 0]
+            self.memory, taken = driver.act(self.memory, obs)
+            label = self.expert.label(obs, starting)
+            yields = rng.random(len(obs)) < (1 - self.handover) ** self.rounds
+            taken[yields] = label[yields]
+            return Labelled(taken, label)
+
+        return choose
 
     def snapshot(self) -> dict[str, Any]:
         drivers = list(map(take_apart, self.drivers))

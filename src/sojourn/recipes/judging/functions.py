@@ -11,6 +11,7 @@ from sojourn.data.reader import read_recording
 from sojourn.recipes.catalogue import configure
 from sojourn.recipes.judging.candidate import Candidate
 from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.judging.values import Question
 from sojourn.recipes.options import ReadingOptions
 from sojourn.tabular.evaluation import METHODS
 
@@ -45,6 +46,6 @@ def values(
         return np.asarray(features(layout.decode(flat))) if features else log.scaler(flat)
 
     logged = None if behaviour is None else Candidate(behaviour, 0)
-    weights = estimator.weights(log, candidate, logged, rng.spawn(1)[0])
+    weights = estimator.weights(Question(log, candidate, logged, rng.spawn(1)[0]))
     function = estimator.function(log, weights, gamma, np.array([1 / leak]), log.usable, rng, see)
     return lambda observations: function(layout.encode(observations))

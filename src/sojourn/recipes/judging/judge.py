@@ -70,6 +70,7 @@ def _by_networks(
     seed: int,
 ) -> Callable[[Candidate], Appraisal]:
     from sojourn.recipes.judging.simulation import Model, World
+    from sojourn.recipes.judging.values import Question
 
     model_free = not isinstance(estimator, Model)
     if model_free and estimator.timeless and baseline.gamma == 1:
@@ -83,7 +84,8 @@ def _by_networks(
         simulated = world.appraise(candidate, baseline)
         if not model_free:
             return simulated
-        found = estimator.estimates(log, candidate, logged, baseline, np.random.default_rng(seed))
+        question = Question(log, candidate, logged, np.random.default_rng(seed))
+        found = estimator.estimates(question, baseline)
         return simulated.moved(float(found.mean()), margin(found))
 
     return appraise

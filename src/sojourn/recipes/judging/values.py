@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ BLUR = 0.3
 """A deterministic policy has no density, so it is blurred by this share of the log's own noise."""
 
 
+class Question(NamedTuple):
+    log: Logbook
+    candidate: Candidate
+    behaviour: Candidate | None
+    rng: np.random.Generator
+
+
 @dataclass(frozen=True)
 class ModelFree:
     model: Model = Model()
@@ -33,14 +40,7 @@ class ModelFree:
     timeless: ClassVar[bool] = False
     """Whether it ignores the time limit."""
 
-    def estimates(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        baseline: Baseline,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def estimates(self, question: Question, baseline: Baseline) -> np.ndarray:
         """One from each member."""
         raise NotImplementedError
 
@@ -60,13 +60,8 @@ class TD(ModelFree):
     def timeless(self) -> bool:  # type: ignore[override]
         return self.form == "least-squares"
 
-    def weights(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def weights(self, question: Question) -> np.ndarray:
+        log, candidate, behaviour, _ = question
         obs, action = log.steps.obs, log.steps.action
         if behaviour is None:
             return np.ones(len(obs))
@@ -98,18 +93,9 @@ class TD(ModelFree):
         values = method.fit(backups, _typical(log) * worth, rows, rng)
         return lambda obs: values(np.asarray(see(obs), np.float32))
 
-    def estimates(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        baseline: Baseline,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        weights, starts = (
-            self.weights(log, candidate, behaviour, rng),
-            log.steps.obs[baseline.starts],
-        )
+    def estimates(self, question: Question, baseline: Baseline) -> np.ndarray:
+        log, rng = question.log, question.rng
+        weights, starts = self.weights(question), log.steps.obs[baseline.starts]
         fits = (
             self.function(log, weights, baseline.gamma, baseline.worth, log.resample(rng), rng)
             for _ in range(self.members)
@@ -125,13 +111,8 @@ class PSEC(TD):
 
     name: ClassVar[str] = "psec-td"
 
-    def weights(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def weights(self, question: Question) -> np.ndarray:
+        log, candidate, _, rng = question
         obs, action, groups = log.scaler(log.steps.obs), log.steps.action, log.groups[-1] + 1
         held = (rng.permutation(groups) < min(HELD_OUT * groups, groups - 1))[log.groups]
         actor = self.behaviour.fit(log.spaces, obs, action, held, rng)
@@ -152,14 +133,8 @@ class FQE(ModelFree):
 
     values: Bellman = Bellman()
 
-    def estimates(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        baseline: Baseline,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def estimates(self, question: Question, baseline: Baseline) -> np.ndarray:
+        log, candidate, _, rng = question
         here, then, starts = _pairs(log, candidate, baseline)
         backups = _backups(log, here, then, baseline.gamma, *np.ones((2, len(here))))
         worth = _typical(log) * baseline.worth
@@ -177,14 +152,8 @@ class DualDICE(ModelFree):
 
     timeless: ClassVar[bool] = True
 
-    def estimates(
-        self,
-        log: Logbook,
-        candidate: Candidate,
-        behaviour: Candidate | None,
-        baseline: Baseline,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
+    def estimates(self, question: Question, baseline: Baseline) -> np.ndarray:
+        log, candidate, _, rng = question
         (here, then, starts), gamma, found = _pairs(log, candidate, baseline), baseline.gamma, []
         moves = here, then, (gamma * ~log.steps.terminated).astype(np.float32)
         for rows in (log.resample(rng) for _ in range(self.members)):
