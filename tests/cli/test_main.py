@@ -168,3 +168,16 @@ def test_pairs_are_read_as_people_type_them():
     expected = {"g": 9.8, "xml_file": "./my robot.xml", "range": (1, 2), "on": True}
     assert values.pairs(["g=9.8,xml_file=./my robot.xml", "range=1,2,on=true"]) == expected
     assert values.pairs(['{"g": 9.8}', "on=False"]) == {"g": 9.8, "on": False}
+
+
+def test_a_reward_is_learned_from_a_ranking_and_trained_on(capsys):
+    sojourn.record("tests.toys:leave", "tests.toys:corridor", out="log", episodes=3)
+    Path("ranks.csv").write_text("episode,rank\n0,1\n2,2\n")
+    assert main(["reward", "log", "--ranking", "ranks.csv", "--steps", "25", "--out", "why"]) == 0
+    assert "1 episodes are not ranked" in capsys.readouterr().err
+    words = ["train", "--reward", "why", "--steps", "64", "--noise", "0.5", "--json", "--env"]
+    assert main([*words, "CartPole-v1"]) == 2
+    assert main([*words, "tests.toys:corridor", "--settings", "hidden=4"]) == 0
+    record = json.loads(Path(json.loads(capsys.readouterr().out)["path"], "run.json").read_text())
+    assert record["settings"]["colour"] == 0.5
+    assert Path(record["call"]["arguments"]["reward"]).is_absolute()

@@ -38,6 +38,16 @@ def test_each_learns(method, options):
     assert score(imitate(recording(), corridor, method=method, **options)) > 0.85
 
 
+def test_match_adapts_to_a_body_in_which_its_clone_falls():
+    pole, heavy = "InvertedPendulum-v5", {"dynamics": {"motor": 0.5, "mass.pole": 4}}
+    data = recording(lambda obs: [obs @ [0.3, 8, 0.6, 1]], pole, 5, max_episode_steps=100)
+    spoilt = {"cloning.updates": 1, "cloning.epochs": 0, "cloning.learning_rate": 0}
+    run = imitate(data, pole, states_only=True, steps=110_000, settings=spoilt, **heavy)
+    trials = [row["return"] for row in metrics(run) if "kept" in row]
+    assert (trials[0] < 40, run.mean_return) == (True, 100)
+    assert any("kl" in row for row in metrics(run))
+
+
 def test_airl_takes_discrete_actions():
     run = imitate(recording(seek_discretely, DISCRETE), DISCRETE, method="airl", steps=40_000)
     assert score(run, DISCRETE) > 0.85

@@ -14,6 +14,7 @@ import pytest
 
 import sojourn
 from sojourn.parts import TD3, Adversarial
+from sojourn.recipes.imitation import match
 from sojourn.training import loop
 from sojourn.training.checkpoint import read_checkpoint
 from sojourn.training.folder import RunFolder
@@ -118,6 +119,19 @@ def test_a_reward_ends_as_an_unbroken_one_does(method, options, monkeypatch):
     broken, stops = broken_every(9, job, monkeypatch)
     assert stops >= 2
     assert broken.reward.checksum == job().reward.checksum
+
+
+def test_a_match_that_is_rescued_and_adapts_ends_as_an_unbroken_one_does(monkeypatch):
+    for name, value in {"STEPS_TO_ADAPT": 0, "FALLEN": 0, "FAR": 1e9}.items():
+        monkeypatch.setattr(match, name, value)
+    sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
+    settings = {"cloning.updates": 300} | within("adapter", SMALL_PPO)
+    options = {"states_only": True, "steps": 5000, "settings": settings, "quiet": True}
+    job = partial(sojourn.imitate, "demos", POLE, **options)
+    broken, stops = broken_every(9, job, monkeypatch)
+    assert stops >= 2
+    assert any("kl" in row for row in metrics(broken))
+    np.testing.assert_equal(outcome(broken), outcome(job()))
 
 
 def test_ctrl_c_loses_no_work(monkeypatch):

@@ -20,6 +20,8 @@ class Counts:
     def __init__(self, log: Logbook) -> None:
         steps, rows, self._log = log.steps, log.usable, log
         both = np.concatenate([steps.obs, steps.next_obs])
+        if abs(both).max() >= 2**24:
+            raise InputError("States from 16,777,216 on cannot be told apart. Number them from 0.")
         # A product with random numbers tells rows apart far sooner than sorting them would.
         keys = both @ np.random.default_rng(0).uniform(1, 2, both.shape[1])
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.observations import Observations
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Step
 from sojourn.data.demonstrations import Demonstrations, settle_spaces
@@ -52,6 +53,10 @@ class Logbook:
                     f"{recording.name} are {spaces.actions}. Check --action, or pass --discrete."
                 )
             spaces = replace(spaces, observations=like.spaces.observations)
+        field, *others = spaces.observations.fields
+        if spaces.discrete and field.categories and not (others or field.shape):
+            # Such states are counted, and a one-hot row for each step could be huge.
+            spaces = replace(spaces, observations=Observations((replace(field, categories=0),)))
         if spaces.observations.for_networks(12).pixels:
             raise InputError("Policies are not judged from images. Pick other fields with --obs.")
         demos = Demonstrations.fit(recording, spaces)
