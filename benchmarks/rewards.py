@@ -117,7 +117,7 @@ def ranked():
     for method, data in (("t-rex", folder), ("d-rex", best)):
 
         def cell(seed, core, words=(data, "--method", method)):
-            done, seconds = retrained(env, 400_000, seed, *words, core=core)
+            done, seconds = retrained(env, 1_000_000, seed, *words, core=core)
             return played(done, env).mean_return, seconds
 
         returns, seconds = zip(*one_per_core(cell, SEEDS), strict=True)
@@ -138,9 +138,13 @@ def pendulum():
 
 
 def docking_teacher(first, second):
-    """Every step costs the same, so it goes by where each stretch leads."""
-    ends = [each["observations"][-1] for each in (first, second)]
-    return bool(np.linalg.norm(ends[0]) < np.linalg.norm(ends[1]))
+    """Docking beats anything else, and otherwise it goes by where each stretch leads."""
+
+    def miss(stretch):
+        distance = np.linalg.norm(stretch["observations"][-1])
+        return 0 if stretch["terminated"] and distance < 1 else distance
+
+    return "tie" if miss(first) == miss(second) else bool(miss(first) < miss(second))
 
 
 def docking():

@@ -17,7 +17,7 @@ import sojourn
 from benchmarks.harness import RECORDINGS, RESULTS, row, shared_expert
 from sojourn import tabular
 
-GAMMA, CLEARLY = 0.99, 0.1
+GAMMA, WELL_COVERED, CLEARLY = 0.99, 0.8, 0.1
 """A policy clearly differs from the log if its true return does by this share of the log's."""
 DATA = RECORDINGS.parent
 
@@ -84,7 +84,7 @@ CASES = {
     "CartPole": Case("CartPole-v1", cartpole, 20, DATA / "d3rlpy" / "cartpole_replay.h5"),
     "Pendulum": Case("Pendulum-v1", pendulum, 20, DATA / "d3rlpy" / "pendulum_replay.h5"),
     "Acrobot": Case("Acrobot-v1", acrobot, 10, DATA / "csv" / "acrobot_dataset.csv", 60),
-    "Docking": Case("benchmarks.tasks:docking", docking, 10, lambda rng: (docking(rng), 5)),
+    "Docking": Case("benchmarks.tasks:docking", docking, 10, lambda rng: (docking(rng), 5), 150),
     "Hopper": Case("Hopper-v4", hopper, 6, lambda rng: (hopper(rng, 0.4), 15), 30),
     "FrozenLake": Case("FrozenLake-v1", lake, 12, lambda rng: (lake(rng), 25), 2000),
 }
@@ -142,7 +142,7 @@ def tally(pairs):
     clear = [
         found.verdict != "cannot tell"
         for found, true in pairs
-        if found.coverage >= 0.8 and abs(true - found.behaviour) > CLEARLY * abs(found.behaviour)
+        if found.coverage >= WELL_COVERED and abs(true - found.behaviour) > CLEARLY * abs(found.behaviour)
     ]
     given = sum(found.verdict != "cannot tell" for found, _ in pairs)
     return len(pairs), held, f"{wrong} of {given}", f"{sum(clear)} of {len(clear)}"

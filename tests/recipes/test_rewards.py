@@ -45,6 +45,13 @@ def test_airl_gives_a_reward_of_states_that_trains_other_actions():
     assert score(retrained(run, other), partial(corridor, discrete=True)) > 0.85
 
 
+def test_airl_pays_for_ending_only_where_the_expert_does():
+    settings = {"learner.horizon": 32, "candidates": 1}
+    reward = learn(recording(leave), corridor, steps=15_000, settings=settings).reward
+    right, wrong = reward([[0.95, 7], [-0.95, 7]], terminated=True, gamma=0)
+    assert right > reward([[x, 7] for x in np.linspace(-0.9, 0.7, 17)]).max() > wrong
+
+
 def test_t_rex_beats_its_episodes_and_the_tasks_reward_plays_no_part():
     data = graded(levels=(0.7, 0.85, 1.0))
     del data["actions"]

@@ -29,7 +29,7 @@ MARKS = np.unique(np.round(1.3 ** np.arange(36))).astype(np.int32)
 """The rounds after which g is copied."""
 PERIODS = ((0.1, 1.0), (0.1, 0.3), (1.0, 1.0))
 """Each candidate averages the copies from this part of the training."""
-LEARNING_SHARE = 0.45
+LEARNING_SHARE, FALSE_END_EVERY = 0.45, 4
 SECONDS_TO_RETRAIN = 4.0
 
 
@@ -122,7 +122,7 @@ class AIRL:
         return self._game.actor(state.game)
 
     def update(self, state: AIRLState, batch: Batch, tick: Tick) -> tuple[AIRLState, Metrics]:
-        game, metrics = self._game.update(state.game, batch, tick)
+        game, metrics = self._game.update(state.game, _with_false_ends(batch), tick)
         follows = (state.rounds < MARKS) | (MARKS[-1] == MARKS)
 
         def copied(kept: Array, now: Array) -> Array:
@@ -130,3 +130,16 @@ class AIRL:
 
         copies = jax.tree.map(copied, state.copies, game.discriminator.parts.model.g)
         return AIRLState(game, copies, state.rounds + 1), metrics
+
+
+def _with_false_ends(batch: Batch) -> Batch:
+    """Where the expert ends its episodes, show the discriminator ends in other places too.
+
+    A learner that has caught up no longer fails, and a reward that never sees a failure pays for
+    any end at all.
+    """
+    assert batch.ours is not None
+    assert batch.target is not None
+    ends = batch.ours.terminated
+    false = (np.arange(ends.shape[-1]) % FALSE_END_EVERY == 0) & batch.target.terminated.any()
+    return batch._replace(ours=batch.ours._replace(terminated=ends | false))
