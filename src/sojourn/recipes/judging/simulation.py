@@ -18,6 +18,8 @@ from sojourn.recipes.judging.logbook import Logbook
 
 VISITS, CHECKED_ROWS = 600, 20_000
 """For each member: visits whose coverage is checked, and unseen steps that it is tested on."""
+MOST_STEPS, FEWEST_PLAYED = 60_000, 100
+"""For each member. A policy that is a Python function is called for every step."""
 REPLAYED, REPLAYS = 15, 2000
 LEAST_ERROR = 0.005
 """Where every simulated episode earns the same, real ones may still fail now and then."""
@@ -36,7 +38,7 @@ class Model:
 
     dynamics: Dynamics = Dynamics()
     members: int = setting(5, "Models, whose spread is the estimator's error.", least=2, most=100)
-    episodes: int = setting(500, "Episodes that each plays.", least=2)
+    episodes: int = setting(500, "The most episodes that each plays.", least=2)
 
 
 class _Member(NamedTuple):
@@ -81,8 +83,9 @@ class World:
     def appraise(self, candidate: Candidate, baseline: Baseline) -> Appraisal:
         """Every candidate meets the same luck, so its estimate does not depend on the others."""
         rng = np.random.default_rng(self._seed)
-        starts = rng.permutation(baseline.starts)[: self._episodes]
-        starts = np.tile(starts, (min(self._episodes, 100) - 1) // len(starts) + 1)
+        count = min(self._episodes, max(MOST_STEPS // baseline.horizon, FEWEST_PLAYED))
+        starts = rng.permutation(baseline.starts)[:count]
+        starts = np.tile(starts, max(min(count, FEWEST_PLAYED) // len(starts), 1))
         played = [
             self._play(each.model, candidate, starts, baseline, rng) for each in self._members
         ]
