@@ -2,6 +2,7 @@
 
 import sys
 import time
+from itertools import product
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,11 @@ from sojourn.recipes.judging.baseline import margin
 
 TRIALS, SIZES = 200, (1, 2, 5, 10, 20, 30, 60)
 METHODS = ("td", "psec-td", "psec-td-estimate")
+# A few hundred steps need small, smooth networks. These were chosen on other batches.
+_VALUES = {"hidden": 32, "layer_norm": False, "smoothing": 0.03, "tau": 0.2, "learning_rate": 0.01}
+_BEHAVIOUR = {"hidden": (16, 16), "updates": 400, "learning_rate": 0.02, "weight_penalty": 1e-3}
+VALUES = {f"values.{name}": value for name, value in (_VALUES | {"updates": 1500}).items()}
+BEHAVIOUR = {f"behaviour.{name}": value for name, value in _BEHAVIOUR.items()}
 
 
 def errors(task, loggers, target, behaviour):
@@ -66,11 +72,11 @@ def gridworld():
 class Wobbly:
     """Balances a pole, with enough noise that it soon falls."""
 
-    def __init__(self, discrete, rng):
-        self.discrete, self.rng = discrete, rng
+    def __init__(self, discrete, skill):
+        self.discrete, self.skill, self.rng = discrete, skill, np.random.default_rng(1)
 
     def drive(self, obs):
-        return obs @ ([0, 0.2, 6, 0.8] if self.discrete else [0, 3, 0.1, 0.25])
+        return self.skill * obs @ ([0, 0.2, 6, 0.8] if self.discrete else [0, 3, 0.1, 0.25])
 
     def __call__(self, obs):
         if self.discrete:
@@ -108,23 +114,28 @@ def true_values(env, policy, count=100, repeats=60):
 
 def neural(trials=40):
     keys = ("observations", "actions", "rewards", "next_observations", "terminals")
-    for name, episodes in (("CartPole-v1", 10), ("InvertedPendulum-v5", 20)):
+    tasks = ("CartPole-v1", 10), ("InvertedPendulum-v5", 20)
+    for (name, episodes), skill in product(tasks, (0.3, 1)):
         env = gymnasium.make(name).unwrapped
-        policy = Wobbly(name == "CartPole-v1", np.random.default_rng(0))
+        policy = Wobbly(name == "CartPole-v1", skill)
         (states, true), found = true_values(env, policy), []
         for trial in range(int(trials)):
             starts = (env.reset(seed=1000 + episodes * trial + at)[0] for at in range(episodes))
             steps = [step for obs in starts for step in play(env, policy, obs)]
             data = dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True))
-            options = {"seed": trial, "ends": "terminal", "settings": {"values.updates": 3000}}
-            fits = (estimation.values(policy, data, 1, method=m, **options) for m in METHODS[:2])
+            fits = (
+                estimation.values(
+                    policy, data, 1, method=m, settings=s, seed=trial, ends="terminal"
+                )
+                for m, s in (("td", VALUES), ("psec-td", VALUES | BEHAVIOUR))
+            )
             found.append([np.mean((values(states) - true) ** 2) for values in fits])
         plain, corrected = np.transpose(found)
         cells = (
             f"{each.mean():.1f} ± {margin(each):.1f}"
             for each in (plain, corrected, plain - corrected)
         )
-        row(name, f"{true.mean():.0f}", *cells, f"{1 - corrected.mean() / plain.mean():.0%}")
+        row(name, skill, f"{true.mean():.0f}", *cells, f"{1 - corrected.mean() / plain.mean():.0%}")
 
 
 if __name__ == "__main__":

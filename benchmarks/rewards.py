@@ -107,14 +107,15 @@ def poor_cheetahs():
     return folder, *max(files, key=lambda file: max(file[1].returns))
 
 
-def ranked():
+def ranked(methods=("t-rex", "d-rex")):
     (folder, best, summary), env = poor_cheetahs(), "HalfCheetah-v5"
     row(
         "best demonstration", f"{max(summary.returns):.0f}", f"its policy {summary.mean_return:.0f}"
     )
     clone = run("imitate", best, "--env", env, "--method", "bc")
     row("bc", f"{played(clone, env).mean_return:.0f}")
-    for method, data in (("t-rex", folder), ("d-rex", best)):
+    for method in methods:
+        data = folder if method == "t-rex" else best
 
         def cell(seed, core, words=(data, "--method", method)):
             done, seconds = retrained(env, 1_000_000, seed, *words, core=core)

@@ -142,7 +142,8 @@ def tally(pairs):
     clear = [
         found.verdict != "cannot tell"
         for found, true in pairs
-        if found.coverage >= WELL_COVERED and abs(true - found.behaviour) > CLEARLY * abs(found.behaviour)
+        if found.coverage >= WELL_COVERED
+        and abs(true - found.behaviour) > CLEARLY * abs(found.behaviour)
     ]
     given = sum(found.verdict != "cannot tell" for found, _ in pairs)
     return len(pairs), held, f"{wrong} of {given}", f"{sum(clear)} of {len(clear)}"

@@ -10,7 +10,7 @@ from gymnasium.wrappers import TransformReward
 
 import sojourn
 from sojourn import tabular
-from tests.toys import corridor, metrics, policy_bytes, recording, score, seek
+from tests.toys import corridor, leave, metrics, policy_bytes, recording, score, seek
 
 learn = partial(sojourn.reward, quiet=True)
 FIT = {"model.updates": 300, "model.segment": 10}

@@ -73,9 +73,11 @@ class RewardDiscriminator:
         here = steps._replace(terminated=jnp.zeros_like(steps.terminated))
         now, then = (
             parts.h(state.state_view(each))[..., 0]
-            for each in (here, steps._replace(obs=steps.next_obs))
+            for each in (here, here._replace(obs=steps.next_obs))
         )
-        return f + self.gamma * then - now
+        # After an end h is zero, and f is paid for ever. Any other h there would be a reward for
+        # ending that g does not hold.
+        return f + jnp.where(steps.terminated, (self.gamma - 1) * now, self.gamma * then - now)
 
     def fit(
         self, state: RewardState, ours: Step, target: Step, key: Array, log_policy: LogPolicy
@@ -93,13 +95,15 @@ class RewardDiscriminator:
             cost = self.positivity * shortfall
             if self.penalty:
                 seen = state.view(ours), state.view(target)
-                cost += self.penalty * _reliance(slopes(parts.g, *seen, key))
+                # Good ends must be told sharply from bad ones, so only running steps are smoothed.
+                running = ~(ours.terminated | target.terminated)
+                cost += self.penalty * _reliance(slopes(parts.g, *seen, key), running)
             return error + cost, {"discriminator_loss": error}
 
         parts, metrics = state.parts.descend(loss, self.learning_rate, max_norm=10.0)
         return state._replace(parts=parts), metrics
 
 
-def _reliance(slope: Array) -> Array:
+def _reliance(slope: Array, counted: Array) -> Array:
     """Typical slopes are added before they are squared, so using many features a little is dear."""
-    return jnp.sum(jnp.sqrt(jnp.mean(slope**2, axis=0) + 1e-8)) ** 2
+    return jnp.sum(jnp.sqrt(counted @ slope**2 / jnp.maximum(counted.sum(), 1) + 1e-8)) ** 2

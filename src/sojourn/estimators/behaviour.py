@@ -1,6 +1,6 @@
 """The policy that most likely made a batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.core.arrays import Array
 from sojourn.core.settings import setting
 from sojourn.core.spaces import Spaces
-from sojourn.estimators.regression import Regression
+from sojourn.estimators.regression import UPDATES_PER_CALL, Regression
 from sojourn.networks.actor import Actor
 from sojourn.networks.trained import Trained
 
@@ -20,7 +20,7 @@ class Behaviour(Regression):
     """A softmax, or a Gaussian with one deviation for all states, by maximum likelihood.
 
     PSEC gains from a fit that follows the batch's luck, and loses from one that learns it by
-    heart. So the fit that is kept is the one that best explains some steps that it did not see.
+    heart. So it is fitted for as long as that helps to explain some steps that it did not see.
     """
 
     hidden: tuple[int, ...] = setting((32, 32), "Widths of the hidden layers.", least=1)
@@ -33,11 +33,12 @@ class Behaviour(Regression):
         """`held` marks the steps to keep unseen."""
         actor = Actor.create(rng, spaces, self.hidden, "tanh", std=float(action.std()) + 0.01)
         checked = rng.permutation(np.flatnonzero(held))[:CHECKED_ROWS]
-        fits = self.descents(Trained.start(actor), [((obs, action), np.flatnonzero(~held))], rng)
-        return max(
-            (state.model for state in fits),
-            key=lambda actor: actor(obs[checked]).log_prob(action[checked]).sum(),
-        )
+        start, table = Trained.start(actor), (obs, action)
+        fits = self.descents(start, [(table, np.flatnonzero(~held))], rng)
+        scores = [fit.model(obs[checked]).log_prob(action[checked]).sum() for fit in fits]
+        # The luck of the held steps needs correcting too, so all are fitted for as long.
+        again = replace(self, updates=UPDATES_PER_CALL * (1 + int(np.argmax(scores))))
+        return again.fitted(start, [(table, np.arange(len(obs)))], rng).model
 
     def step(self, state: Trained[Actor], batch: Any, rate: Array, key: Array) -> Trained[Actor]:
         obs, action = batch[0]

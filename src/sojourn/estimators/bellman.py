@@ -44,6 +44,7 @@ class Values(NamedTuple):
 class BellmanState(NamedTuple):
     network: Trained[MLP]
     target: Values
+    penalty: Array
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,20 @@ class Bellman(Regression):
     updates: int = setting(12_000, "Updates of each network.", least=1)
     learning_rate: float = setting(2e-3, "Adam's rate at the start; it falls to zero.")
     tau: float = setting(0.05, "How fast the target network follows.", most=1)
+    layer_norm: bool = setting(True, "Normalised ReLU layers; otherwise plain tanh ones.")
+    smoothing: float = setting(0.0, "On the squared weights, divided by the number of steps.")
 
     def fit(
         self, backups: Backups, worth: np.ndarray, rows: np.ndarray, rng: np.random.Generator
     ) -> Values:
         sizes = (backups.here.shape[1] + 1, *self.hidden, 1)
-        network = MLP.create(rng, sizes, layer_norm=True, output_gain=0)
-        start = BellmanState(Trained.start(network), Values(network, worth.astype(np.float32)))
+        activation = "relu" if self.layer_norm else "tanh"
+        network = MLP.create(rng, sizes, activation, layer_norm=self.layer_norm, output_gain=0)
+        start = BellmanState(
+            Trained.start(network),
+            Values(network, worth.astype(np.float32)),
+            np.float32(self.smoothing / len(rows)),
+        )
         return self.fitted(start, [(backups, rows)], rng).target
 
     def step(self, state: BellmanState, batch: Any, rate: Array, key: Array) -> BellmanState:
@@ -70,11 +78,11 @@ class Bellman(Regression):
 
         def loss(network: MLP) -> tuple[Array, None]:
             error = (Values(network, worth)(backups.here, left) - goal) / worth[-1]
-            return jnp.mean(backups.weight * error**2), None
+            return jnp.mean(backups.weight * error**2) + state.penalty * network.size, None
 
         network, _ = state.network.descend(loss, rate)
         target = optax.incremental_update(network.model, state.target.network, self.tau)
-        return BellmanState(network, Values(target, worth))
+        return BellmanState(network, Values(target, worth), state.penalty)
 
 
 def least_squares(backups: Backups) -> np.ndarray:

@@ -30,6 +30,7 @@ class BradleyTerry:
     batch_size: int = setting(16, "Pairs for each member in an update.", least=1)
     learning_rate: float = setting(2e-3, "Adam's rate at the start; it falls to zero.")
     weight_penalty: float = setting(1e-3, "On the squared weights.")
+    sparsity: float = setting(0.0, "On the size of each feature's weights, to lean on few.")
     slips: float = setting(0.1, "The share of answers taken to be random.", least=1e-6, most=0.9)
 
     def init(self, scene: Scene, rng: np.random.Generator) -> EnsembleState:
@@ -49,8 +50,10 @@ class BradleyTerry:
             lead = (totals[:, :, 0] - totals[:, :, 1]).sum((-2, -1))
             error = -jnp.log(self.slips / 2 + (1 - self.slips) * jax.nn.sigmoid(lead)).mean()
             size = sum(member.size for member in members) / len(members)
+            used = sum(jnp.sqrt((each.weights[0] ** 2).sum(1) + 1e-8).sum() for each in members)
+            penalty = self.weight_penalty * size + self.sparsity * used / len(members)
             metrics = {"preference_loss": error, "agreement": jnp.mean(lead > 0)}
-            return error + self.weight_penalty * size, metrics
+            return error + penalty, metrics
 
         members, metrics = state.members.descend(loss, self.learning_rate * (1 - progress))
         return state._replace(members=members), metrics

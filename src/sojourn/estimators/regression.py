@@ -1,7 +1,7 @@
 """Fitting a network to rows that are all at hand, outside any run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -43,8 +43,9 @@ class Regression:
                 for table, pool in tables
             ]
             keys = rng.integers(2**32, size=(shape[0], 2), dtype=np.uint32)
+            # The count is no part of the compiled program, so any count may share one.
             with jax.enable_x64(False):
-                state = jax.device_get(_scan(self, state, batches, rate, keys))
+                state = jax.device_get(_scan(replace(self, updates=1), state, batches, rate, keys))
             yield state
 
     def fitted(

@@ -29,7 +29,8 @@ MARKS = np.unique(np.round(1.3 ** np.arange(36))).astype(np.int32)
 """The rounds after which g is copied."""
 PERIODS = ((0.1, 1.0), (0.1, 0.3), (1.0, 1.0))
 """Each candidate averages the copies from this part of the training."""
-LEARNING_SHARE, FALSE_END_EVERY = 0.45, 4
+LEARNING_SHARE = 0.45
+FALSE_END_EVERY, FALSE_END_SPREAD = 4, 1.5
 SECONDS_TO_RETRAIN = 4.0
 
 
@@ -59,7 +60,9 @@ class AIRL:
 
     @property
     def _game(self) -> Adversarial:
-        return Adversarial(self.learner, self.discriminator, self.fits_per_update)
+        # An end counts for all the time that it stands for, or circling nearby would pay as well.
+        rest = round(1 / (1 - self.learner.gamma))
+        return Adversarial(self.learner, self.discriminator, self.fits_per_update, rest)
 
     def check(self, evidence: Evidence) -> None:
         evidence.demonstrations("airl", actions=True, env=True)
@@ -122,7 +125,7 @@ class AIRL:
         return self._game.actor(state.game)
 
     def update(self, state: AIRLState, batch: Batch, tick: Tick) -> tuple[AIRLState, Metrics]:
-        game, metrics = self._game.update(state.game, _with_false_ends(batch), tick)
+        game, metrics = self._game.update(state.game, _with_false_ends(batch, tick.key), tick)
         follows = (state.rounds < MARKS) | (MARKS[-1] == MARKS)
 
         def copied(kept: Array, now: Array) -> Array:
@@ -132,7 +135,7 @@ class AIRL:
         return AIRLState(game, copies, state.rounds + 1), metrics
 
 
-def _with_false_ends(batch: Batch) -> Batch:
+def _with_false_ends(batch: Batch, key: Array) -> Batch:
     """Where the expert ends its episodes, show the discriminator ends in other places too.
 
     A learner that has caught up no longer fails, and a reward that never sees a failure pays for
@@ -142,4 +145,8 @@ def _with_false_ends(batch: Batch) -> Batch:
     assert batch.target is not None
     ends = batch.ours.terminated
     false = (np.arange(ends.shape[-1]) % FALSE_END_EVERY == 0) & batch.target.terminated.any()
-    return batch._replace(ours=batch.ours._replace(terminated=ends | false))
+    obs = batch.ours.obs
+    astray = obs + FALSE_END_SPREAD * jax.random.normal(jax.random.fold_in(key, 2), obs.shape)
+    # A feature that never varied is zero, and stays so.
+    obs = jnp.where(false[:, None] & (obs != 0), astray, obs)
+    return batch._replace(ours=batch.ours._replace(obs=obs, terminated=ends | false))

@@ -18,8 +18,8 @@ from sojourn.recipes.rewards.problem import Evidence
 from sojourn.simulators.rollouts import play
 from sojourn.training.run import Run
 
-LEVELS = 20
-"""Of noise, evenly spaced from none."""
+LEVELS, IDLE_LEVELS = 20, 3
+"""Of noise, evenly spaced from none. At the last few, continuous actions stay in the middle."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class DRex(TRex):
     act at random. The clone must be better than random.
     """
 
+    model: Fitting = Fitting(sparsity=0.1)
     cloning: BehaviourCloning = BehaviourCloning(updates=4000)
     episodes: int = setting(5, "Episodes at each of 20 levels of noise.", least=1)
     margin: float = setting(0.3, "How far apart two levels must be to be compared.", most=0.9)
@@ -108,6 +109,9 @@ class DRex(TRex):
                 chance = levels[(len(played) + np.arange(len(obs))) % LEVELS]
                 wild = run.rng.random(len(obs)) < chance
                 unit[wild] = actions.random(run.rng, int(wild.sum()))
+                if not clone.spaces.discrete:
+                    # Or else calm alone would pass for skill.
+                    unit[chance >= 1 - IDLE_LEVELS / LEVELS - 1e-9] = 0
                 return actions.to_task(unit)
 
             while len(played) < LEVELS or (
