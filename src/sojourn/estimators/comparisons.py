@@ -30,7 +30,7 @@ class BradleyTerry:
     batch_size: int = setting(16, "Pairs for each member in an update.", least=1)
     learning_rate: float = setting(2e-3, "Adam's rate at the start; it falls to zero.")
     weight_penalty: float = setting(1e-3, "On the squared weights.")
-    sparsity: float = setting(0.0, "On the size of each feature's weights, to lean on few.")
+    sparsity: float = setting(0.0, "On each feature's weights, unless episodes terminate.")
     slips: float = setting(0.1, "The share of answers taken to be random.", least=1e-6, most=0.9)
 
     def init(self, scene: Scene, rng: np.random.Generator) -> EnsembleState:

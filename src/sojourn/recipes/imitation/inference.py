@@ -27,16 +27,22 @@ PROGRESS = 0.2
 """The relative fall in the typical miss that earns another pass."""
 
 
-def solve_actions(run: Run, arena: Arena, passes: int) -> Step | None:
+class Solved(NamedTuple):
+    steps: Step
+    miss: float
+    """How far from their successors they land, in typical changes of state."""
+
+
+def solve_actions(run: Run, arena: Arena, passes: int) -> Solved | None:
     """Steps of the target with actions found in the task's physics, if it and the budget allow."""
     if (solved := run.once(lambda: _solve(run, arena, passes))) is None:
         return None
     steps = arena.target.map(lambda field: field[solved["rows"]])
     steps.truncated[-1] = not steps.terminated[-1]
-    return steps._replace(action=solved["actions"])
+    return Solved(steps._replace(action=solved["actions"]), solved.get("miss", 0.0))
 
 
-def _solve(run: Run, arena: Arena, passes: int) -> dict[str, np.ndarray] | None:
+def _solve(run: Run, arena: Arena, passes: int) -> dict[str, Any] | None:
     task, target = arena.task, arena.target
     steps_allowed, rows = BUDGET_SHARE * run.budget.steps_left, len(target.obs)
     cost_of_pass = task.spaces.actions.size + 3
@@ -63,7 +69,7 @@ def _solve(run: Run, arena: Arena, passes: int) -> dict[str, np.ndarray] | None:
         earlier = miss
     run.budget.spent_steps += solver.simulated
     run.log("solve", {"miss": miss, "passes": solver.passes})
-    return {"rows": chosen, "actions": solver.action}
+    return {"rows": chosen, "actions": solver.action, "miss": miss}
 
 
 class InferringState(NamedTuple):

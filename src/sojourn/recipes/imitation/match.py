@@ -23,8 +23,10 @@ from sojourn.training.schedule import FAR
 CLONE_ATTEMPTS, LEAST_NOISE = 3, 0.02
 CLONE_ADVANTAGE = 0.1
 """How much closer a later policy must come to replace a clone of recorded actions."""
-FALLEN, LOOSE = 2.0, 0.03
-"""The distance of a policy that ends its episodes at once, and the share of its anchor left."""
+FALLEN = 2.0
+"""The distance of a policy that ends its episodes at once."""
+UNSUITED, LOOSE = 0.04, 0.03
+"""Where the solver misses by more than the one, cloning keeps the other share of its weight."""
 STEPS_TO_ADAPT = 100_000
 """With fewer left, the off-policy learner gets further."""
 SECONDS_TO_CLONE, SECONDS_TO_PRACTISE = 1.0, 5.0
@@ -112,25 +114,23 @@ class Match:
         """Returns whether the actions could be solved for."""
         if (solved := solve_actions(run, arena, self.solver_passes)) is None:
             return False
-        cloned = self._clone(run, arena._replace(target=solved), solved, None, 1)
+        cloned = self._clone(run, arena._replace(target=solved.steps), solved.steps, None, 1)
         if not self.adapts or run.budget.steps_left < STEPS_TO_ADAPT:
             self._practise(run, cloned, self._game)
             return True
         if FALLEN < arena.judge.best_loss < math.inf:
-            self._rescue(run, cloned)
+            self._rescue(run, cloned, solved.miss)
         self._adapt(run, cloned)
         return True
 
-    def _rescue(self, run: Run, arena: Arena) -> None:
-        """A clone that falls at once shows PPO too little, so replay first finds the behaviour.
-
-        Its actions and its changes of state evidently do not suit this body, and count for little.
-        """
-        learner = self.learner
-        loose = replace(
-            learner, anchor=LOOSE * learner.anchor, handover=2 * learner.critic_head_start
-        )
-        game = Adversarial(loose, replace(self.discriminator, view="s"))
+    def _rescue(self, run: Run, arena: Arena, miss: float) -> None:
+        """A clone that falls at once shows PPO too little, so replay first finds the behaviour."""
+        game, learner = self._game, self.learner
+        if miss > UNSUITED:
+            # This body cannot make those changes of state, so the actions count for little.
+            handover = 2 * learner.critic_head_start
+            loose = replace(learner, anchor=LOOSE * learner.anchor, handover=handover)
+            game = Adversarial(loose, replace(self.discriminator, view="s"))
         if run.has_time(SECONDS_TO_PRACTISE):
             state = game.init(arena, run.rng)
             game.compete(run, arena, game, state, until=lambda: arena.judge.best_loss < FAR)

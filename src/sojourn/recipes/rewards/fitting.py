@@ -1,6 +1,6 @@
 """The stage that fits a reward to comparisons."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -61,8 +61,10 @@ class Fitting(BradleyTerry):
         shape = self.batch_size, self.segment
         updates = int(min(UPDATES_PER_ROUND, length))
         source = Contests(steps, pairs, chance, resamples, updates, shape)
-        stage = Stage("fit", self, source, length=length, charged=charged, share=share)
+        saw_ends = bool(steps.terminated[pairs.last].any())
+        # Telling a good end from a bad one can take features that the ranking hardly needs.
+        fitter = replace(self, sparsity=0.0) if saw_ends else self
+        stage = Stage("fit", fitter, source, length=length, charged=charged, share=share)
         start = State(observations, self.init(scene, run.rng))
         members, view = jax.device_get(run_stage(run, stage, start).learner)
-        saw_ends = bool(steps.terminated[pairs.last].any())
         return Reward.levelled(scaler, view, members.model, typical, saw_ends=saw_ends)
