@@ -86,6 +86,9 @@ def _by_networks(
             return simulated
         question = Question(log, candidate, logged, np.random.default_rng(seed))
         found = estimator.estimates(question, baseline)
+        least, most = (baseline.worth[-1] * rate for rate in baseline.rates)
+        if abs(found.mean() - (least + most) / 2) > 2 * max(most - least, abs(least)):
+            simulated = simulated._replace(doubt="the estimator diverged, so try another --method")
         return simulated.moved(float(found.mean()), margin(found))
 
     return appraise
