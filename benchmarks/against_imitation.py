@@ -7,7 +7,7 @@ from benchmarks.harness import SEEDS, imitate, one_per_core, recording, row, spr
 from benchmarks.peers import run_peer
 
 GOAL, HANDICAP = 0.9, 20
-BUDGETS = (10, 12, 15, 20, 25, 30, 45, 60)
+BUDGETS = (10, 12, 15, 18, 20, 25, 30, 45, 60)
 
 
 def our_time(task):

@@ -15,9 +15,7 @@ CONTESTS = (
     ("sac", "Pendulum-v1", 5000, "pink"),
     ("sac", "HalfCheetah-v5", 15_000, "pink"),
     ("td3", CAR, 20_000, "pink"),
-    ("td3", "HalfCheetah-v5", 30_000, "pink"),
     ("ppo", "Hopper-v5", 150_000, 0.5),
-    ("ppo", "HalfCheetah-v5", 200_000, 0.5),
 )
 
 

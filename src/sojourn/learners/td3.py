@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -18,6 +19,8 @@ from sojourn.maths.returns import n_step
 from sojourn.networks.actor import Actor
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
+
+SATURATED = 2.5
 
 
 class TD3State(NamedTuple):
@@ -61,7 +64,11 @@ class TD3(OffPolicy):
 
         def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
             value = q_values(critics.online[:1], backup.obs, actor(backup.obs).mode())
-            return self.actor_loss(value, actor, backup.obs, tick), {}
+            loss = self.actor_loss(value, actor, backup.obs, tick)
+            if tick.origin is None:
+                # Deep in tanh's tail no gradient is left to take back an early mistake.
+                loss += jnp.mean(jax.nn.relu(abs(actor.network(backup.obs)) - SATURATED) ** 2)
+            return loss, {}
 
         def improve() -> TD3State:
             actor, _ = state.actor.descend(actor_loss, self.learning_rate * tick.pace)
