@@ -106,7 +106,7 @@ def test_methods_are_listed_with_their_settings(capsys):
     assert {("imitate", "match"), ("train", "ppo")} <= listed
     for _, name in listed:
         assert main(["methods", name]) == 0
-        assert "learning_rate=" in capsys.readouterr().out
+        assert ("penalty=" if name == "maxent" else "learning_rate=") in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def read(text, encoding="utf-8", **options):
 
 
 def numbers(recording):
-    return {key: value for key, value in vars(recording).items() if key not in ("about", "name")}
+    labels = ("about", "name", "ids")
+    return {key: value for key, value in vars(recording).items() if key not in labels}
 
 
 SAVED_AGAIN = {

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import sojourn
 from sojourn.maths.moments import Moments
-from sojourn.networks import policy_file
+from sojourn.networks import tensor_file
 from sojourn.networks.actor import Actor
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, save_policy
@@ -78,7 +78,7 @@ def test_damaged_and_newer_files_fail_plainly(saved, change, message):
 
 def test_files_that_are_no_policy_are_refused_by_name(saved, monkeypatch):
     whole = saved.read_bytes()
-    monkeypatch.setattr(policy_file, "MOST_BYTES", len(whole))
+    monkeypatch.setattr(tensor_file, "MOST_BYTES", len(whole))
     for content, cause in [
         (whole[:-9], "truncated"),
         (pickle.dumps({"weights": 1}), "pickled"),
