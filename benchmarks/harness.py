@@ -39,8 +39,13 @@ class Finished:
     def metrics(self):
         return [json.loads(row) for row in (self.folder / "metrics.jsonl").read_text().splitlines()]
 
+    @property
+    def result(self):
+        """Empty if the run did not finish."""
+        return json.loads((self.folder / "run.json").read_text()).get("result", {})
 
-def run(*words, core=None):
+
+def run(*words, core=None, may_diverge=False):
     """Time a training command from launch to exit, with nothing compiled beforehand."""
     RESULTS.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=RESULTS))
@@ -55,7 +60,7 @@ def run(*words, core=None):
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-    if status:
+    if status and not (may_diverge and "diverged" in (folder / "run.json").read_text()):
         raise RuntimeError(f"failed: {command}")
     return Finished(folder, seconds, usage.ru_maxrss / 1024)
 

@@ -1,10 +1,10 @@
 """Sojourn turns recorded behaviour into policies by matching visitation distributions."""
 
 from sojourn.core.errors import InputError, TrainingError
+from sojourn.core.estimate import Estimate
 from sojourn.recipes.catalogue import MethodInfo, methods
 from sojourn.recipes.datasets import Inspection, convert, inspect
 from sojourn.recipes.evaluation import (
-    Estimate,
     Evaluation,
     Export,
     evaluate,
@@ -13,7 +13,7 @@ from sojourn.recipes.evaluation import (
     load_reward,
     record,
 )
-from sojourn.recipes.jobs import demo, imitate, resume, reward, train
+from sojourn.recipes.jobs import demo, imitate, offline, resume, reward, train
 from sojourn.training.result import Result
 
 __version__ = "0.3.0"
@@ -36,6 +36,7 @@ __all__ = [
     "load_policy",
     "load_reward",
     "methods",
+    "offline",
     "record",
     "resume",
     "reward",

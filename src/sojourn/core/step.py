@@ -24,6 +24,8 @@ class Step(NamedTuple):
     truncated: Array
     past: Array = None
     """Averages of the episode's observations so far, where behaviour with memory is matched."""
+    weight: Array = None
+    """How much the step counts, for a learner that weighs them."""
 
     @property
     def ended(self) -> Array:

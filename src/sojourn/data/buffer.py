@@ -22,13 +22,18 @@ class Buffer:
         self._capacity = capacity
         self._rows: Step | None = None
         self._given = False
+        self._drawable: np.ndarray | None = None
         self._episodes: tuple[np.ndarray, np.ndarray] | None = None
         self.envs = self._added = 0
 
     @classmethod
-    def holding(cls, steps: Step) -> "Buffer":
-        """A full buffer over episodes laid end to end. It does not copy them."""
+    def holding(cls, steps: Step, drawable: np.ndarray | None = None) -> "Buffer":
+        """A full buffer over episodes laid end to end. It does not copy them.
+
+        Only `drawable` rows are sampled, if they are given. The others must close their episode.
+        """
         buffer = cls(len(steps.obs))
+        buffer._drawable = drawable
         buffer._rows, buffer.envs, buffer._added, buffer._given = steps, 1, len(steps.obs), True
         return buffer
 
@@ -65,7 +70,10 @@ class Buffer:
 
         A run may pass an episode's end, which its flags show.
         """
-        starts = rng.integers(self.oldest, self._added, (count, 1, size))
+        if self._drawable is None:
+            starts = rng.integers(self.oldest, self._added, (count, 1, size))
+        else:
+            starts = rng.choice(self._drawable, (count, 1, size))
         return self.at(starts + self.envs * np.arange(-lead, length)[:, None])
 
     def at(self, serials: np.ndarray) -> Step:
@@ -84,7 +92,11 @@ class Buffer:
             last = np.flatnonzero(by_env)
             lengths = np.diff(last, prepend=-1)
             env, time = np.divmod(last - lengths + 1, by_env.shape[1])
-            self._episodes = self.oldest + time * self.envs + env, lengths
+            firsts = self.oldest + time * self.envs + env
+            if self._drawable is not None:
+                before, within = np.searchsorted(self._drawable, [firsts, firsts + lengths])
+                firsts, lengths = firsts[within > before], (within - before)[within > before]
+            self._episodes = firsts, lengths
         return self._episodes
 
     def visits(self, rng: np.random.Generator, shape: tuple[int, ...], end_weight: int = 0) -> Step:

@@ -129,6 +129,18 @@ class Repaid(Source):
         self._source.restore(saved)
 
 
+class Beside(Source):
+    """A source over fixed steps, with `size` samples of some other steps as each batch's target."""
+
+    def __init__(self, source: Source, target: Step, size: int) -> None:
+        super().__init__(source.buffer, source.updates, source.rows + size)
+        self._source, self._target, self._size = source, Buffer.holding(target), size
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        target = self._target.visits(rng, (count, self._size))
+        return self._source.sample(rng, count)._replace(target=target)
+
+
 class Compared(Source):
     """Another source, with samples of its visitation and of a target's beside each batch.
 

@@ -1,5 +1,7 @@
 """Whether a log has been where a policy goes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 MOST_POINTS, PROBES, BLOCK = 40_000, 2000, 250
@@ -11,10 +13,16 @@ class Coverage:
     gets from the others.
     """
 
-    def __init__(self, points: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> None:
-        kept, probes = (rng.permutation(len(points))[:count] for count in (MOST_POINTS, PROBES))
-        self._points, self._groups = points[kept], groups[kept]
-        own = self._distances(points[probes], groups[probes])
+    def __init__(
+        self,
+        points: Callable[[np.ndarray], np.ndarray],
+        groups: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """`points` gives those of some rows."""
+        kept, probes = (rng.permutation(len(groups))[:count] for count in (MOST_POINTS, PROBES))
+        self._points, self._groups = points(kept), groups[kept]
+        own = self._distances(points(probes), groups[probes])
         usual = np.quantile(own[np.isfinite(own)], USUAL) if np.isfinite(own).any() else 0
         self.reach = max(SLACK * float(usual), LEAST_REACH)
 

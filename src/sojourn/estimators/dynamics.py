@@ -1,16 +1,19 @@
 """Learning what follows a state and an action."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from sojourn.core.arrays import Array
+from sojourn.core.arrays import Array, namespace
 from sojourn.core.settings import setting
+from sojourn.core.step import Step
 from sojourn.estimators.regression import Regression
+from sojourn.maths.moments import Moments
 from sojourn.networks.mlp import MLP, sigmoid
 from sojourn.networks.trained import Trained
 
@@ -24,6 +27,25 @@ class Examples(NamedTuple):
     known: Array
     """For each of those, whether it was recorded."""
     terminated: Array
+    weight: Array
+    end_weight: Array
+    """In the loss of the outcome, and in that of terminating."""
+
+    @classmethod
+    def of(
+        cls, inputs: np.ndarray, change: np.ndarray, steps: Step, has_successor: np.ndarray
+    ) -> tuple["Examples", Moments]:
+        """Also what the outcomes were standardised by."""
+        parts = Moments.of(change[has_successor]), Moments.of(steps.reward[:, None])
+        scale = Moments(*(np.append(*pair) for pair in zip(*parts, strict=True)))
+        outcomes = np.concatenate([change, steps.reward[:, None]], axis=1, dtype=np.float32)
+        known = np.ones(outcomes.shape, bool)
+        known[~has_successor, :-1] = False
+        outcomes -= scale.mean
+        outcomes *= scale.scaler().gain
+        outcomes *= known
+        ones = np.ones(len(inputs), np.float32)
+        return cls(inputs, outcomes, known, steps.terminated, ones, ones), scale
 
 
 class Forecaster(NamedTuple):
@@ -35,13 +57,14 @@ class Forecaster(NamedTuple):
         low, high = LOG_STD_RANGE
         return low + (high - low) * sigmoid(self.spread(inputs))
 
-    def sample(self, inputs: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Outcomes, and whether each step terminates. The reward is its mean."""
-        outcomes = self.mean(inputs)
-        noise = np.exp(self.log_std(inputs)) * rng.standard_normal(outcomes.shape, np.float32)
-        outcomes[:, :-1] += noise[:, :-1]
-        chance = 0 if self.ending is None else sigmoid(self.ending(inputs)[:, 0])
-        return outcomes, rng.random(len(inputs)) < chance
+    def outcomes(self, inputs: Array, noise: Array) -> Array:
+        """What standard normal `noise` stands for. The reward is its mean."""
+        return self.mean(inputs) + namespace(noise).exp(self.log_std(inputs)) * noise * (
+            np.arange(noise.shape[-1]) < noise.shape[-1] - 1
+        )
+
+    def chance_of_ending(self, inputs: Array) -> Array:
+        return 0 * inputs[:, 0] if self.ending is None else sigmoid(self.ending(inputs)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -56,25 +79,38 @@ class Dynamics(Regression):
     updates: int = setting(6000, "Updates of each network.", least=1)
     learning_rate: float = setting(6e-3, "Adam's rate at the start; it falls to zero.")
 
-    def fit(self, examples: Examples, rows: np.ndarray, rng: np.random.Generator) -> Forecaster:
+    activation: ClassVar[str] = "tanh"
+
+    def create(self, examples: Examples, rng: np.random.Generator) -> Forecaster:
         width, outcomes = examples.inputs.shape[1], examples.outcomes.shape[1]
-        start = Forecaster(
-            MLP.create(rng, (width, *self.hidden, outcomes), "tanh", output_gain=0.1),
+        return Forecaster(
+            MLP.create(rng, (width, *self.hidden, outcomes), self.activation, output_gain=0.1),
             MLP.create(rng, (width, 32, outcomes), output_gain=0),
             MLP.create(rng, (width, 48, 48, 1)) if examples.terminated.any() else None,
         )
-        return self.fitted(Trained.start(start), [(examples, rows)], rng).model
+
+    def fit(
+        self,
+        start: Forecaster,
+        examples: Examples,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        seconds: float = math.inf,
+    ) -> Forecaster:
+        return self.fitted(Trained.start(start), [(examples, rows)], rng, seconds).model
 
     def step(self, state: Trained[Forecaster], batch: Any, rate: Array, key: Array) -> Any:
-        inputs, outcomes, known, terminated = batch[0]
+        inputs, outcomes, known, terminated, weight, end_weight = batch[0]
 
         def loss(model: Forecaster) -> tuple[Array, None]:
             squares, log_std = (model.mean(inputs) - outcomes) ** 2, model.log_std(inputs)
             surprise = jax.lax.stop_gradient(squares) * jnp.exp(-2 * log_std) / 2 + log_std
-            total = jnp.mean(known * (squares + surprise))
+            total = jnp.mean(weight[:, None] * known * (squares + surprise))
             if model.ending is not None:
                 logits = model.ending(inputs)[:, 0]
-                total += optax.sigmoid_binary_cross_entropy(logits, terminated).mean()
+                total += jnp.mean(
+                    end_weight * optax.sigmoid_binary_cross_entropy(logits, terminated)
+                )
             return total, None
 
         return state.descend(loss, rate)[0]

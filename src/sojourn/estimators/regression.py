@@ -1,9 +1,12 @@
-"""Fitting a network to rows that are all at hand, outside any run."""
+"""Fitting a network to rows that are all at hand, outside the training loop."""
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +16,22 @@ from sojourn.core.errors import TrainingError
 from sojourn.core.settings import setting
 
 UPDATES_PER_CALL = 100
+Tables = Sequence[tuple[Any, np.ndarray]]
+
+
+class Bench(NamedTuple):
+    """Where several networks are fitted, one after another."""
+
+    deadline: float = math.inf
+    remember: Callable[[Any, Callable[[], Any]], Any] = lambda _, work: work()
+    """Given a like network and the work, so that a run which is resumed need not repeat it."""
+
+    def carry_out(self, start: Any, fit: Callable[[float], Any], left: int = 1) -> Any:
+        """`fit` is given its share of the seconds, as one of `left` to come."""
+        return self.remember(start, lambda: fit((self.deadline - time.monotonic()) / left))
+
+
+UNHURRIED = Bench()
 
 
 @dataclass(frozen=True)
@@ -28,16 +47,19 @@ class Regression:
         raise NotImplementedError
 
     def descents(
-        self, state: Any, tables: Sequence[tuple[Any, np.ndarray]], rng: np.random.Generator
+        self, state: Any, tables: Tables, rng: np.random.Generator, seconds: float = math.inf
     ) -> Iterator[Any]:
-        """The state, every so many updates.
+        """The state, every so many updates, until they are made or the `seconds` are spent.
 
         Each table is a nest of arrays, and the rows to draw from. A batch has a part of each.
         """
-        calls = -(-self.updates // UPDATES_PER_CALL)
-        rates = self.learning_rate * np.cos(np.linspace(0, np.pi / 2, calls, endpoint=False)) ** 2
+        calls, started = -(-self.updates // UPDATES_PER_CALL), time.monotonic()
         shape = min(self.updates, UPDATES_PER_CALL), self.batch_size
-        for rate in rates.astype(np.float32):
+        for call in range(calls):
+            progress = max(call / calls, (time.monotonic() - started) / max(seconds, 1e-3))
+            if call and progress >= 1:
+                return
+            rate = np.float32(self.learning_rate * math.cos(math.pi / 2 * progress) ** 2)
             batches = [
                 jax.tree.map(partial(np.take, indices=rng.choice(pool, shape), axis=0), table)
                 for table, pool in tables
@@ -46,15 +68,14 @@ class Regression:
             # The count is no part of the compiled program, so any count may share one.
             with jax.enable_x64(False):
                 state = jax.device_get(_scan(replace(self, updates=1), state, batches, rate, keys))
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+                raise TrainingError("The estimator diverged. Lower its learning_rate.")
             yield state
 
     def fitted(
-        self, state: Any, tables: Sequence[tuple[Any, np.ndarray]], rng: np.random.Generator
+        self, state: Any, tables: Tables, rng: np.random.Generator, seconds: float = math.inf
     ) -> Any:
-        for state in self.descents(state, tables, rng):  # noqa: B020
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-                raise TrainingError("The estimator diverged. Lower its learning_rate.")
-        return state
+        return deque(self.descents(state, tables, rng, seconds), maxlen=1).pop()
 
 
 @partial(jax.jit, static_argnames="method")

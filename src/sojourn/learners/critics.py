@@ -1,6 +1,6 @@
 """Twin action-value functions with slow copies, shared by the off-policy learners."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,6 +16,8 @@ from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
 Twins = tuple[MLP, ...]
+Penalty = Callable[[Twins, Array], Array]
+"""More loss for the twins, given also their values of the backup's own actions."""
 
 
 @jax.custom_vjp
@@ -58,7 +60,12 @@ class Critics(NamedTuple):
         return self.trained.model
 
     def fit(
-        self, backup: Backup, next_value: Array, rate: Array, tau: float
+        self,
+        backup: Backup,
+        next_value: Array,
+        rate: Array,
+        tau: float,
+        penalty: Penalty | None = None,
     ) -> tuple["Critics", Metrics]:
         """Regress both twins on the backup, then move the targets."""
         goal = jax.lax.stop_gradient(backup.reward + backup.discount * next_value)
@@ -66,6 +73,7 @@ class Critics(NamedTuple):
         def loss(twins: Twins) -> tuple[Array, Metrics]:
             values = q_values(twins, backup.obs, backup.action)
             error = jnp.mean((values - goal) ** 2)
+            error += penalty(twins, values) if penalty else 0
             return error, {"critic_loss": error, "value": values.mean()}
 
         trained, metrics = self.trained.descend(loss, rate)

@@ -98,9 +98,10 @@ class Replaying(Interactive):
 
 
 @dataclass(frozen=True)
-class OffPolicy(Replaying):
-    """Learns values from replayed steps, with twin critics."""
+class Valuing(Perceiving):
+    """Learns values with twin critics, from steps that any policy may have made."""
 
+    gamma: float = discount(0.99)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=100)
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", least=1)
     layer_norm: bool = setting(True, "Normalise the critics' hidden layers.")
@@ -129,6 +130,11 @@ class OffPolicy(Replaying):
         )
         scale = jax.lax.stop_gradient(abs(value).mean()) + 1e-8
         return self.tether * jnp.mean((now - then) ** 2) - value.mean() / scale
+
+
+@dataclass(frozen=True)
+class OffPolicy(Replaying, Valuing):
+    """Learns values from its own replayed steps."""
 
     def check(self, blueprint: Blueprint) -> None:
         super().check(blueprint)

@@ -145,7 +145,7 @@ class Perceiving(ABC):
 
         def loss(encoder: Encoder) -> tuple[Array, Any]:
             learned, metrics = attempt(encoder)
-            return sum(metrics[name] for name in self.objectives), (learned, metrics)
+            return sum(metrics.get(name, 0) for name in self.objectives), (learned, metrics)
 
         rate = self.encoder_pace * self.rate(tick) * tick.pace
         encoder, (learned, metrics) = state.encoder.descend(loss, rate, max_norm=1.0)

@@ -1,5 +1,6 @@
 """Twin delayed deep deterministic policy gradients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ from sojourn.core.arrays import Array, Metrics
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch
-from sojourn.learners.critics import Critics, q_values
-from sojourn.learners.interface import OffPolicy
+from sojourn.learners.critics import Critics, Twins, q_values
+from sojourn.learners.interface import WARM_NOISE, OffPolicy, Valuing
 from sojourn.learners.perception import Tick
-from sojourn.maths.returns import n_step
+from sojourn.maths.returns import Backup, n_step
 from sojourn.networks.actor import Actor
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
@@ -30,50 +31,80 @@ class TD3State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TD3(OffPolicy):
+class Delayed(Valuing):
+    """TD3's update, wherever its steps come from. Target critics move at every update."""
+
+    target_noise: float = setting(0.2, "Deviation of the noise that smooths value targets.")
+    target_noise_limit: float = setting(0.5, "Where that noise is clipped.")
+    policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
+
+    @property
+    def deviation(self) -> float:
+        """With which the actor would explore."""
+        return WARM_NOISE
+
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> TD3State:
+        actor = blueprint.actor(rng, self.hidden, "relu", "tanh-gaussian", self.deviation)
+        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
+        return TD3State(Trained.start(actor), actor, critics)
+
+    def step(
+        self,
+        state: TD3State,
+        backup: Backup,
+        tick: Tick,
+        loss: Callable[[Actor, Twins], Array],
+        cost: Callable[[Array], Array] | None = None,
+    ) -> tuple[TD3State, Metrics]:
+        """The actor descends `loss`. A `cost` of the next action comes off its value."""
+        limit = self.target_noise_limit
+        noise = (self.target_noise * jax.random.normal(tick.key, backup.action.shape)).clip(
+            -limit, limit
+        )
+        next_action = state.target_actor(backup.next_obs).mode().clip(-1, 1) + noise
+        next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
+        next_value -= cost(next_action.clip(-1, 1)) if cost else 0
+        critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
+
+        def improve() -> TD3State:
+            actor, _ = state.actor.descend(
+                lambda actor: (loss(actor, critics.online), ()), self.learning_rate * tick.pace
+            )
+            target = optax.incremental_update(actor.model, state.target_actor, self.tau)
+            return TD3State(actor, target, critics)
+
+        due = critics.trained.updates % self.policy_delay == 0
+        return jax.lax.cond(due, improve, lambda: state._replace(critics=critics)), metrics
+
+
+@dataclass(frozen=True)
+class TD3(OffPolicy, Delayed):
     """A deterministic actor that climbs the first of two critics (Fujimoto et al. 2018).
 
     The defaults are narrower than the paper's, with normalised critics and half the updates.
-    Target critics move at every update, not every second one.
     """
 
     updates_per_step: float = setting(0.5, "Updates for each simulator step.")
     noise: float = setting(0.1, "Deviation of the exploration noise.", least=1e-8)
-    target_noise: float = setting(0.2, "Deviation of the noise that smooths value targets.")
-    target_noise_limit: float = setting(0.5, "Where that noise is clipped.")
-    policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
+
+    @property
+    def deviation(self) -> float:
+        return self.noise
 
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.spaces.discrete:
             raise InputError("td3 needs continuous actions. For discrete ones, use ppo or sac.")
         super().check(blueprint)
 
-    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> TD3State:
-        actor = blueprint.actor(rng, self.hidden, "relu", "tanh-gaussian", self.noise)
-        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
-        return TD3State(Trained.start(actor), actor, critics)
-
     def learn(self, state: TD3State, batch: Batch, tick: Tick) -> tuple[TD3State, Metrics]:
-        backup, limit = n_step(batch.steps, self.gamma), self.target_noise_limit
-        noise = (self.target_noise * jax.random.normal(tick.key, backup.action.shape)).clip(
-            -limit, limit
-        )
-        next_action = state.target_actor(backup.next_obs).mode().clip(-1, 1) + noise
-        next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
-        critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
+        backup = n_step(batch.steps, self.gamma)
 
-        def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
-            value = q_values(critics.online[:1], backup.obs, actor(backup.obs).mode())
+        def loss(actor: Actor, twins: Twins) -> Array:
+            value = q_values(twins[:1], backup.obs, actor(backup.obs).mode())
             loss = self.actor_loss(value, actor, backup.obs, tick)
             if tick.origin is None:
                 # Deep in tanh's tail no gradient is left to take back an early mistake.
                 loss += jnp.mean(jax.nn.relu(abs(actor.network(backup.obs)) - SATURATED) ** 2)
-            return loss, {}
+            return loss
 
-        def improve() -> TD3State:
-            actor, _ = state.actor.descend(actor_loss, self.learning_rate * tick.pace)
-            target = optax.incremental_update(actor.model, state.target_actor, self.tau)
-            return TD3State(actor, target, critics)
-
-        due = critics.trained.updates % self.policy_delay == 0
-        return jax.lax.cond(due, improve, lambda: state._replace(critics=critics)), metrics
+        return self.step(state, backup, tick, loss)

@@ -27,7 +27,7 @@ class Actor:
     gaussian       a mean, with one deviation for all states
     tanh-gaussian  the same, with the mean passed through tanh
     squashed       a mean and a deviation, with samples passed through tanh
-    mixture, implicit, flow: see `modes`
+    mixture, implicit, flow, ranked: see `modes`
     """
 
     network: MLP
@@ -42,6 +42,8 @@ class Actor:
     """The centre and span, as two rows, that map a multimodal head's output to actions."""
     encoder: Encoder | None = None
     """What makes the features, if they are not just the observation. Learners train it apart."""
+    critic: MLP | None = None
+    """What the ranked head chooses by."""
 
     @classmethod
     def create(
@@ -70,10 +72,18 @@ class Actor:
         probes = None if half is None else np.concatenate([half, -half])
         return cls(network, log_std, head, spaces, chunk, probes)
 
+    @property
+    def noise_size(self) -> int:
+        """How many random numbers one sample of a continuous action takes."""
+        return self.spaces.actions.size if self.probes is None else self.probes.shape[-1]
+
     def __call__(self, features: Array) -> Any:
         if self.head in ("implicit", "flow"):
             generator = modes.Flow if self.head == "flow" else modes.Implicit
             return generator.of(self.network, features, self.probes)
+        if self.critic is not None:
+            networks = self.network, self.critic
+            return modes.Ranked(*(modes.Generator.of(n, features, self.probes) for n in networks))
         out = self.network(features)
         match self.head:
             case "categorical":

@@ -84,6 +84,10 @@ class Blueprint:
                 rng, self.spaces, hidden, activation, head, std, hidden_gain, **shape
             )
         actor = replace(self.start.actor, encoder=None)
+        if actor.head == "ranked" and head != "ranked":  # its generator, with the noise at zero
+            first, *others = actor.network.weights
+            network = replace(actor.network, weights=(first[: self.features], *others))
+            actor = Actor(network, None, "tanh-gaussian", actor.spaces)
         if actor.head == "squashed" and head != "squashed":
             means = _last_layer(actor.network, np.arange(self.spaces.actions.size))
             actor = replace(actor, network=means, head="tanh-gaussian")
@@ -93,7 +97,10 @@ class Blueprint:
 
 
 def refitted(policy: Policy, spaces: Spaces) -> Policy:
-    """`policy` for a task whose bounds or choices may differ from those that it learned."""
+    """`policy` for a task whose bounds or choices may differ from those that it learned.
+
+    One whose actions pass through tanh keeps its own bounds, if the task allows them.
+    """
     actor, old, new = policy.actor, policy.spaces.actions, spaces.actions
     if isinstance(old, DiscreteActions) and isinstance(new, DiscreteActions):
         places = np.arange(new.size) + new.start - old.start
@@ -109,6 +116,8 @@ def refitted(policy: Policy, spaces: Spaces) -> Policy:
             actor = replace(actor, zoom=np.array([shift, 0 * shift]) + scale * actor.zoom)
         elif actor.head == "gaussian":
             actor = replace(actor, network=actor.network.rescaled(shift, scale))
+        elif np.all(np.less_equal([new.low, old.high], [old.low, new.high])):
+            spaces = replace(spaces, actions=replace(new, low=old.low, high=old.high))
         elif not np.allclose(moved, [[0], [1]], atol=1e-6):
             raise InputError(
                 f"The policy given to --init has actions {old}, and cannot be moved to {new}. "

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.core.arrays import Array, namespace
 from sojourn.networks.module import module, static
 
-ACTIVATIONS = ("relu", "tanh")
+ACTIVATIONS = ("relu", "tanh", "silu")
 
 
 @module
@@ -61,8 +61,13 @@ class MLP:
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             if self.layer_norm:
                 x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-2) ** -0.5
-            x = _product(xp.tanh(x) if self.activation == "tanh" else relu(x), weight) + bias
+            x = _product(self._activated(x), weight) + bias
         return x
+
+    def _activated(self, x: Array) -> Array:
+        if self.activation == "relu":
+            return relu(x)
+        return namespace(x).tanh(x) if self.activation == "tanh" else x * sigmoid(x)
 
 
 def _product(x: Array, weight: Array) -> Array:

@@ -17,7 +17,7 @@ COMPONENTS = 5
 MIXTURE_LOG_STD = (-4.0, 0.0)
 PROBES, DRAWS = 8, 4
 """How many samples a generator makes to act, and for each step that it learns from."""
-FLOW_STEPS = 6
+FLOW_STEPS, NOISE_LIMIT = 6, 3.0
 
 
 class Mixture(NamedTuple):
@@ -60,20 +60,35 @@ class Generator(NamedTuple):
     def draw(key: Array, action: Array) -> Array:
         return jax.random.normal(key, (*action.shape[:-1], DRAWS, action.shape[-1]))
 
+    def samples(self, noise: Array) -> Array:
+        return self.network.onward(self.from_features + noise @ self.noise_weights)
+
 
 class Implicit(Generator):
     """Noise in, action out, trained by the energy score (Gneiting and Raftery 2007)."""
 
-    def _samples(self, noise: Array) -> Array:
-        return self.network.onward(self.from_features + noise @ self.noise_weights)
-
     def mode(self) -> Array:
-        return _densest(self._samples(self.probes))
+        return _densest(self.samples(self.probes))
 
     def loss(self, action: Array, key: Array) -> Array:
-        samples = self._samples(self.draw(key, action))
-        miss = _length(samples - action[..., None, :])
-        return (miss - _length(samples - jnp.roll(samples, 1, axis=-2)) / 2).mean(-1)
+        return energy_score(self.samples(self.draw(key, action)), action)
+
+
+class Ranked(NamedTuple):
+    """Noise in, action out through tanh. It acts by the sample that a critic values most."""
+
+    generator: Generator
+    critic: Generator
+
+    def shifted(self, noise: Array) -> Array:
+        """The sample that standard normal `noise` stands for, whatever its value."""
+        raw = self.generator.samples(noise.clip(-NOISE_LIMIT, NOISE_LIMIT)[..., None, :])
+        return namespace(raw).tanh(raw[..., 0, :])
+
+    def mode(self) -> Array:
+        raw = self.generator.samples(self.generator.probes)
+        actions = namespace(raw).tanh(raw)
+        return _best(actions, namespace(raw).sum(self.critic.samples(actions), axis=-1))
 
 
 class Flow(Generator):
@@ -95,6 +110,12 @@ class Flow(Generator):
         time = jax.random.randint(second, (*noise.shape[:-1], 1), 0, FLOW_STEPS) / FLOW_STEPS
         velocity = self._velocity(noise + time * (goal - noise), time)
         return ((velocity - (goal - noise)) ** 2).sum(-1).mean(-1)
+
+
+def energy_score(samples: Array, action: Array) -> Array:
+    """Least where the samples, along their second last axis, are distributed as the action is."""
+    miss = _length(samples - action[..., None, :])
+    return (miss - _length(samples - jnp.roll(samples, 1, axis=-2)) / 2).mean(-1)
 
 
 def _length(vectors: Array) -> Array:

@@ -10,13 +10,15 @@ from sojourn.core.spaces import Columns, Spaces
 from sojourn.maths.moments import Scaler
 from sojourn.networks.actor import MOST_CHUNK, Actor
 from sojourn.networks.encoder import GRU, MOST_HISTORY, Encoder
+from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
 from sojourn.networks.tensor_file import TensorFile, Tensors, flattened, stored_mlp
 from sojourn.networks.vision import Vision
 
-POLICY_FILE = TensorFile("policy", 2)
+POLICY_FILE = TensorFile("policy", 3)
 SINCE_VERSION_2: dict[str, Any] = {"history": 1, "recurrent": False, "chunk": 1, "columns": {}}
-"""Version 1 is version 2 without these."""
+"""Version 1 is version 2 without these. Version 3 adds the ranked head, and its `critic`."""
+_OUTLINE = ("layers", "activation", "layer_norm")
 
 
 def save_policy(policy: Policy, path: Path) -> None:
@@ -31,7 +33,7 @@ def take_apart(policy: Policy) -> tuple[dict[str, Any], Tensors]:
     actor, network, encoder = policy.actor, policy.actor.network, policy.actor.encoder
     tensors = {"scaler.mean": policy.scaler.mean, "scaler.gain": policy.scaler.gain}
     tensors |= {"log_std": actor.log_std, "probes": actor.probes, "zoom": actor.zoom}
-    networks = {"layers": network}
+    networks = {"layers": network} | ({"critic": actor.critic} if actor.critic else {})
     if encoder is not None:
         tensors["change_gain"] = encoder.change_gain
         for index, eye in enumerate(encoder.eyes):
@@ -47,11 +49,15 @@ def take_apart(policy: Policy) -> tuple[dict[str, Any], Tensors]:
         "chunk": actor.chunk,
         "history": encoder.history if encoder else 1,
         "recurrent": bool(encoder and encoder.gru),
-        "layers": len(network.weights),
-        "activation": network.activation,
-        "layer_norm": network.layer_norm,
+        **_outline(network),
+        "critic": actor.critic and _outline(actor.critic),
     }
     return description, flattened(tensors, networks)
+
+
+def _outline(network: MLP) -> dict[str, Any]:
+    shape = len(network.weights), network.activation, network.layer_norm
+    return dict(zip(_OUTLINE, shape, strict=True))
 
 
 def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
@@ -67,9 +73,9 @@ def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
     )
     gru = GRU(mlp("gru.input"), mlp("gru.state")) if description["recurrent"] else None
     change_gain = tensors["change_gain"] if history > 1 else None
-    encodes = eyes or gru or history > 1
+    encodes, critic = eyes or gru or history > 1, description.get("critic")
     actor = Actor(
-        mlp("layers", *(description[key] for key in ("layers", "activation", "layer_norm"))),
+        mlp("layers", *(description[key] for key in _OUTLINE)),
         tensors.get("log_std"),
         description["head"],
         spaces,
@@ -77,6 +83,7 @@ def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
         tensors.get("probes"),
         tensors.get("zoom"),
         Encoder(eyes, change_gain, gru, history, observations) if encodes else None,
+        mlp("critic", *(critic[key] for key in _OUTLINE)) if critic else None,
     )
     columns = Columns.from_json(description["columns"])
     return Policy(Scaler(tensors["scaler.mean"], tensors["scaler.gain"]), actor, columns)

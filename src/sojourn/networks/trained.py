@@ -36,12 +36,13 @@ class Trained(NamedTuple, Generic[T]):
         *,
         max_norm: float | None = None,
         epsilon: float = 1e-8,
+        momentum: float = 0.9,
     ) -> tuple["Trained[T]", Aux]:
         """One step down `loss`, which also returns what is worth logging."""
         gradient: Any
         gradient, metrics = jax.grad(loss, has_aux=True)(self.model)
         if max_norm is not None:
             gradient, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
-        direction, adam = optax.scale_by_adam(eps=epsilon).update(gradient, self.adam)
+        direction, adam = optax.scale_by_adam(momentum, eps=epsilon).update(gradient, self.adam)
         model = jax.tree.map(lambda value, step: value - rate * step, self.model, direction)
         return Trained(model, adam), metrics

@@ -10,7 +10,7 @@ from sojourn.core.settings import listed, override
 from sojourn.recipes.options import Option
 
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
-_JUDGING = "sojourn.recipes.judging"
+_JUDGING, _OFFLINE = "sojourn.recipes.judging", "sojourn.recipes.offline"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
@@ -45,6 +45,22 @@ _METHODS = {
         "d-rex": (f"{_REWARDS}.ranking:DRex", "Ranks a clone's episodes by the noise in them."),
         "preferences": (f"{_REWARDS}.preferences:Preferences", "From comparisons of pairs."),
     },
+    "offline": {
+        "improve": (f"{_OFFLINE}.improve:Improve", "Departs from the log as far as it supports."),
+        "bc": (f"{_OFFLINE}.improve:Clone", "Clones the log; the control for the others."),
+        "sdm-gan": (f"{_OFFLINE}.sdm:SDMGAN", "Matches the log's stationary distribution."),
+        "sdm-wgan": (f"{_OFFLINE}.sdm:SDMWGAN", "The same, by the Wasserstein distance."),
+        "td3-bc": (f"{_OFFLINE}.td3_bc:TD3BC", "TD3, held near the logged actions."),
+        "rebrac": (f"{_OFFLINE}.td3_bc:ReBRAC", "The same, with its value targets held too."),
+        "iql": (f"{_OFFLINE}.iql:IQL", "Clones the better of the logged actions."),
+        "cql": (f"{_OFFLINE}.conservative:CQL", "SAC, with unlogged actions valued low."),
+        "fisher-brc": (f"{_OFFLINE}.conservative:FisherBRC", "SAC, with a clone as its prior."),
+        "optidice": (f"{_OFFLINE}.dice:OptiDICE", "Solves for the best visitation near the log's."),
+        "algaedice": (f"{_OFFLINE}.dice:AlgaeDICE", "A policy gradient through visitation ratios."),
+        "mopo": (f"{_OFFLINE}.model_based:MOPO", "SAC in models, charged for their noise."),
+        "combo": (f"{_OFFLINE}.model_based:COMBO", "CQL on the log and on models' steps."),
+        "wmopo": (f"{_OFFLINE}.model_based:WMOPO", "Refits its models where the policy goes."),
+    },
     "evaluate": {
         "model": (f"{_JUDGING}.simulation:Model", "Plays the policy in models of the log."),
         "fqe": (f"{_JUDGING}.values:FQE", "Fits the policy's action values."),
@@ -56,6 +72,14 @@ _METHODS = {
 }
 _WITHOUT_ACTIONS, _WITHOUT_ENV = ("match", "bco", "gail-s", "gaifo", "i2l"), ("match", "bc", "abc")
 """The imitation methods that can do without one or the other. None can do without both."""
+_MARKS = {
+    "train": "random_steps",
+    "imitate": "needs_actions",
+    "reward": "infer",
+    "offline": "verdict",
+    "evaluate": "members",
+}
+"""A member that only the methods of each job have."""
 _ON_POLICY = ("ppo", "trpo")
 _WITH_EXPERT = ("dagger", "searn")
 ONLY_CONTINUOUS = ("abc",)
@@ -118,15 +142,16 @@ def configure(
             raise unknown(f"method for {job}", method, _METHODS[job])
         name, method = method, resolve_name(_METHODS[job][method][0])()
     else:
-        needed = {"train": "source", "imitate": "fit", "reward": "infer"}.get(job, "members")
+        needed = _MARKS[job]
         if isinstance(method, type) or not (is_dataclass(method) and hasattr(method, needed)):
             raise InputError(
                 f"method must be a name, or a method for {job} made from sojourn.parts."
             )
         name = type(method).__name__.lower()
-    return name, override(
-        _with_learner(name, method, learner) if learner else method, settings or {}
-    )
+    method = _with_learner(name, method, learner) if learner else method
+    method = override(method, settings or {})
+    preset = getattr(method, "presets", {}).get((settings or {}).get("preset"))
+    return name, override(method, preset | settings) if preset else method
 
 
 def with_noise(name: str, method: Any, colour: Any, scale: Any, *, discrete: bool) -> Any:

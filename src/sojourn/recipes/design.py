@@ -80,4 +80,5 @@ def _inherited(spaces: Spaces, start: Policy, given: Mapping[str, Any]) -> Bluep
             )
     spaces = replace(spaces, observations=start.spaces.observations)
     shape = {name: saved[name] for name in ("history", "recurrent", "head", "chunk")}
-    return Blueprint(spaces, start=refitted(start, spaces), **shape)
+    start = refitted(start, spaces)
+    return Blueprint(start.spaces, start=start, **shape)

@@ -131,6 +131,38 @@ def reward(
     return _launch("reward", locals())
 
 
+def offline(
+    data: options.Data = None,
+    env: Annotated[
+        options.Environment | None, Option("Only to report the saved policy's return.", "ID")
+    ] = None,
+    *,
+    method: options.MethodChoice = None,
+    steps: options.Steps = None,
+    seconds: options.Seconds = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    init: options.Init = None,
+    history: options.History = None,
+    recurrent: options.Recurrent = False,
+    image_size: options.ImageSize = None,
+    action_bounds: options.ActionBounds = None,
+    discrete: options.Discrete = False,
+    settings: options.Settings = None,
+    env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
+    simulator: options.Backend = "auto",
+    quiet: options.Quiet = False,
+    **reading: Unpack[options.ReadingOptions],
+) -> Result:
+    """Learn a better policy than the logged one, from its actions and rewards alone.
+
+    It needs no simulator, and ends with the log's verdict on the policy that it saved.
+    """
+    return _launch("offline", locals())
+
+
 def resume(
     run: Annotated[options.PathLike, Option("A run folder.", "RUN", positional=True)],
     *,

@@ -25,6 +25,7 @@ _PLANNERS = {
     "imitate": "sojourn.recipes.imitation.posing:plan",
     "train": "sojourn.recipes.reinforcement:plan",
     "reward": "sojourn.recipes.rewards.posing:plan",
+    "offline": "sojourn.recipes.offline.posing:plan",
 }
 _PATHS, _CODE = ("data", "init", "ranking"), ("env", "expert", "comparisons")
 """Arguments that name a file, and those that may name a file or a function."""
@@ -38,7 +39,8 @@ class Plan(NamedTuple):
     description: dict[str, Any]
     notes: list[str]
     columns: Any
-    fit: Callable[[Any], None]
+    fit: Callable[[Any], Mapping[str, Any] | None]
+    """Takes the run, and may give some fields of its result."""
 
 
 def launch(job: str, arguments: dict[str, Any]) -> Result:
@@ -70,8 +72,7 @@ def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool
     with closing(RunFolder.existing(path)) as folder:
         record = folder.record
         if record.get("status") == "finished":
-            saved = record["result"]
-            return Result(**saved | {"path": folder.path, "notes": tuple(saved["notes"])})
+            return Result.from_json(record["result"], folder.path)
         if "call" not in record or record.get("job") not in _PLANNERS:
             raise InputError(
                 f"{folder.path} does not hold all that resuming needs. "
@@ -105,8 +106,7 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Res
             run.columns = plan.columns
             for note in plan.notes:
                 run.note(note)
-            plan.fit(run)
-            return run.finish()
+            return run.finish(plan.fit(run) or {})
 
 
 def _plain(job: str, name: str, value: Any) -> Any:

@@ -56,7 +56,7 @@ Settings: TypeAlias = Annotated[
 ]
 Seed: TypeAlias = Annotated[int, Option("Settles every random choice.", "N", "number")]
 Steps: TypeAlias = Annotated[
-    int | None, Option("Budget in simulator steps, or in updates for cloning.", "N", "number")
+    int | None, Option("Budget in simulator steps, or in updates without any.", "N", "number")
 ]
 Seconds: TypeAlias = Annotated[
     float | None, Option("Budget in wall time, start-up and compilation included.", "S", "number")

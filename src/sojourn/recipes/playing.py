@@ -1,5 +1,6 @@
 """Playing whole episodes with a saved policy or any function."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -24,7 +25,9 @@ from sojourn.simulators.task import Task
 MOST_AT_ONCE = 32
 
 
-def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Episode]:
+def play_episodes(
+    source: Any, task: Task, episodes: int, seed: int, deadline: float = math.inf
+) -> list[Episode]:
     """Episode i starts as Gymnasium's `reset(seed=seed + i)` would."""
     episodes, seed = number("episodes", episodes, int, 1), number("seed", seed, int, 0)
     policy = resolve_policy(source, task)
@@ -43,7 +46,8 @@ def play_episodes(source: Any, task: Task, episodes: int, seed: int) -> list[Epi
         while len(played) < episodes:
             if hasattr(policy, "reset"):
                 policy.reset()
-            played += play(simulator, act, seed + len(played), min(width, episodes - len(played)))
+            count = min(width, episodes - len(played))
+            played += play(simulator, act, seed + len(played), count, deadline)
     return played
 
 

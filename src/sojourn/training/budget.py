@@ -10,6 +10,7 @@ from sojourn.core.settings import number
 
 CLOSING_SECONDS = 0.6
 """Kept back for the last checkpoint and the interpreter's exit."""
+FEWEST_UPDATES = 300
 
 
 @dataclass
@@ -50,6 +51,10 @@ class Budget:
     @property
     def steps_left(self) -> float:
         return self.steps - self.spent_steps
+
+    def at_most(self, updates: int) -> int:
+        """For work that is not charged: in a run of few steps, no more than the run itself."""
+        return int(min(updates, max(self.steps, FEWEST_UPDATES)))
 
     def default_to(self, steps: int) -> None:
         if self.open_ended:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from sojourn.core.arrays import Metrics
+from sojourn.core.errors import TrainingError
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Fitter, Learner
 from sojourn.networks.policy import Policy
@@ -56,7 +57,7 @@ class Stage:
 
 def run_stage(run: Run, stage: Stage, state: State) -> State:
     """Train until the stage or the budget ends, offering policies to the run on the way."""
-    return shaped_like(state, run.once(lambda: arrays_of(_Loop(run, stage, state).run())))
+    return run.remember(state, lambda: _Loop(run, stage, state).run())
 
 
 @dataclass
@@ -107,6 +108,10 @@ class _Loop:
         except KeyboardInterrupt:
             if not self._run.interrupts.mid_round:
                 self._checkpoint()
+            raise
+        except TrainingError:
+            if self._unjudged and self._stage.offers and self._policy and self._at.rounds > 1:
+                self._run.keep(self._policy)  # the last that passed its checks
             raise
         return self._best_state
 
@@ -178,6 +183,10 @@ class _Loop:
     def _best_state(self) -> State:
         return (self._stage.holdout and self._stage.holdout.kept) or self._state
 
+    @property
+    def _unjudged(self) -> bool:
+        return self._run.judge is None or self._run.judge.best is None
+
     def _on_offer(self) -> Policy | None:
         learner = self._stage.learner
         if self._stage.offers and isinstance(learner, Learner):
@@ -211,8 +220,7 @@ class _Loop:
         self._latest_policy()  # a state that has diverged must not replace a sound one
         started = time.monotonic()
         self._run.journal.save(self._run, self)
-        unjudged = self._run.judge is None or self._run.judge.best is None
-        if unjudged and (policy := self._on_offer()):
+        if self._unjudged and (policy := self._on_offer()):
             self._run.keep(policy)
         wait = max(SECONDS_BETWEEN_CHECKPOINTS, (time.monotonic() - started) / CHECKPOINT_SHARE)
         self._next_checkpoint = time.monotonic() + wait

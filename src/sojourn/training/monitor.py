@@ -23,14 +23,24 @@ class Monitor:
         """Raise if training has diverged."""
         self._metrics = {name: float(value) for name, value in metrics.items()}
         self._value_limit = max(self._value_limit, self._metrics.pop("value_limit", 0))
+        acts, value = self._unit == "steps", abs(self._metrics.get("value", 0))
         if broken := [name for name, value in self._metrics.items() if not math.isfinite(value)]:
+            rewards = "a NaN or huge reward from the environment, or " * acts
             raise TrainingError(
                 f"Training diverged: {broken[0]} is not finite after "
-                f"{self._run.budget.spent_steps:,} steps. The likely cause is a NaN or huge "
-                "reward from the environment, or too high a learning rate."
+                f"{self._run.budget.spent_steps:,} {self._unit}. The likely cause is "
+                f"{rewards}too high a learning rate."
+            )
+        # With no simulator, nothing could correct the critics or tell a good policy afterwards.
+        if not acts and value > 3 * self._value_limit + 30:
+            raise TrainingError(
+                f"Training diverged after {self._run.budget.spent_steps:,} updates: values are far "
+                "beyond what the log's rewards allow. The likely cause is that the policy takes "
+                "actions which the log lacks, and the critics overrate them. Hold it closer to the "
+                "log, lower learning_rate or gamma, or use the default method."
             )
         # The slack leaves room for an entropy bonus and for untrained critics.
-        if abs(self._metrics.get("value", 0)) > 10 * self._value_limit + 1000 and not self._warned:
+        if value > 10 * self._value_limit + 1000 and not self._warned:
             self._warned = True
             self._run.note(
                 "Warning: value estimates exceed what the rewards allow, so the critics are "

@@ -1,8 +1,11 @@
 """What a training job hands back."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from sojourn.core.estimate import Estimate
 
 if TYPE_CHECKING:
     from sojourn.estimators.reward import Reward
@@ -16,13 +19,26 @@ class Result:
     path: Path
     method: str
     steps: int
-    """Simulator steps spent on learning, or updates where the method only clones."""
+    """Simulator steps spent on learning, or updates where there is no simulator."""
     seconds: float
     mean_return: float | None
     """From episodes that played no part in choosing the policy; None without a simulator."""
     distance: float | None
     """From the policy's visitation to the demonstrations', when imitating in a simulator."""
     notes: tuple[str, ...]
+    verdict: Estimate | None = None
+    """From `offline`: what the log says of the policy, beside the logged behaviour."""
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], path: Path) -> "Result":
+        def thawed(fields: dict[str, Any]) -> dict[str, Any]:
+            return fields | {"notes": tuple(fields["notes"])}
+
+        if verdict := saved.get("verdict"):  # JSON has no infinity
+            ends = {"low": -math.inf, "high": math.inf}
+            unbounded = {name: end for name, end in ends.items() if verdict[name] is None}
+            verdict = Estimate(**thawed(verdict | unbounded))
+        return cls(**thawed(saved | {"path": path, "verdict": verdict}))
 
     @property
     def policy(self) -> "Policy":
@@ -45,4 +61,5 @@ class Result:
             figures.append(f"return {self.mean_return:.5g}")
         if self.distance is not None:
             figures.append(f"distance {self.distance:.3g}")
-        return f"Saved {self.path} ({self.method}: {', '.join(figures)})"
+        saved = f"Saved {self.path} ({self.method}: {', '.join(figures)})"
+        return saved if self.verdict is None else f"{saved}\n{self.verdict}"

@@ -3,12 +3,13 @@
 import json
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,12 +17,14 @@ from threadpoolctl import threadpool_limits
 
 from sojourn.core.files import to_json
 from sojourn.core.spaces import Columns
+from sojourn.estimators.regression import Bench
 from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import REWARD_FILE, save_reward
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, save_policy
 from sojourn.simulators.rollouts import OutOfTimeError, mean_return
 from sojourn.training.budget import Budget
+from sojourn.training.checkpoint import arrays_of, shaped_like
 from sojourn.training.display import Display
 from sojourn.training.folder import RunFolder
 from sojourn.training.interrupts import Interrupts
@@ -30,6 +33,8 @@ from sojourn.training.judge import HEATS, Judge
 from sojourn.training.result import Result
 
 RECORDED_VERSIONS = ("sojourn", "jax", "numpy", "gymnasium", "mujoco")
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -46,6 +51,8 @@ class Run:
     notes: list[str] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     """Of the policy that is saved."""
+    reserve: float = 0.0
+    """Seconds that the recipe needs after its last stage."""
 
     def note(self, text: str) -> None:
         """Tell the user, and keep it in the run's record."""
@@ -67,10 +74,18 @@ class Run:
         """For anything in a recipe that is slow or reads the clock: see `journal`."""
         return self.journal.once(self, work)
 
+    def remember(self, like: T, work: Callable[[], T]) -> T:
+        """`once`, for work that gives a pytree."""
+        return shaped_like(like, self.once(lambda: arrays_of(work())))
+
     @property
     def seconds_to_learn(self) -> float:
         """The time left, less what the last judging and the closing report will need."""
-        return self.budget.seconds_left - (self.judge.reserve if self.judge else 0)
+        return self.budget.seconds_left - self.reserve - (self.judge.reserve if self.judge else 0)
+
+    def bench(self, share: float) -> Bench:
+        """For networks that are fitted outside a stage, in this share of the time left."""
+        return Bench(time.monotonic() + share * self.seconds_to_learn, self.remember)
 
     def has_time(self, seconds: float) -> bool:
         return self.once(lambda: self.seconds_to_learn > seconds)
@@ -100,7 +115,7 @@ class Run:
         self.log(stage, scores)
         return scores[self.judge.name]
 
-    def finish(self) -> Result:
+    def finish(self, found: Mapping[str, Any]) -> Result:
         """Score the saved policy on fresh episodes, and record the outcome."""
         score = None
         if self.judge is not None and self.judge.best is not None:
@@ -116,6 +131,7 @@ class Run:
             self.scores.get("distance"),
             tuple(self.notes),
         )
+        result = replace(result, **found)
         self.folder.update_record({"status": "finished", "result": asdict(result)})
         return result
 

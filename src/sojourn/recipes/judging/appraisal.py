@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sojourn.recipes.evaluation import Estimate
+from sojourn.core.estimate import Estimate
 from sojourn.recipes.judging.baseline import Baseline, margin
 
 LEAST_COVERAGE = 0.5

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.estimate import Estimate
 from sojourn.core.settings import number
 from sojourn.data.reader import read_recording
 from sojourn.recipes.catalogue import configure
-from sojourn.recipes.evaluation import Estimate
 from sojourn.recipes.judging.appraisal import LEAST_COVERAGE, Appraisal
 from sojourn.recipes.judging.baseline import Baseline, margin
 from sojourn.recipes.judging.candidate import Candidate

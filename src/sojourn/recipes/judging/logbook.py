@@ -17,12 +17,13 @@ from sojourn.networks.policy import Policy
 
 FEWEST_GROUPS, BLOCKS = 10, 20
 LEAST_ACTION_SCALE, CHOICES_APART = 0.05, 100.0
+NO_IMAGES = "Policies are not judged from images."
 
 
 @dataclass(frozen=True)
 class Logbook:
     recording: Recording
-    spaces: Spaces
+    demos: Demonstrations
     steps: Step
     """Every step, encoded, with its reward."""
     has_successor: np.ndarray
@@ -34,14 +35,7 @@ class Logbook:
         cls, recording: Recording, like: Policy | None, action_bounds: Any, discrete: bool | int
     ) -> "Logbook":
         """`like` is a saved policy, whose columns and kind of action settle how the log is read."""
-        for name, why in (("actions", "what led to each outcome"), ("rewards", "what is better")):
-            if getattr(recording, name) is None:
-                raise InputError(
-                    f"{recording.name} has no {name}, so it cannot tell {why}. "
-                    f"If it does have them, name them with --{name[:-1]}."
-                )
-        if recording.about.doubt:
-            raise InputError(f"In {recording.name}: {recording.about.doubt}")
+        check_is_log(recording)
         recording = arranged(recording, like.columns) if like else recording
         spaces = settle_spaces(
             recording, None, action_bounds, discrete, like.spaces if like else None
@@ -53,12 +47,13 @@ class Logbook:
                     f"{recording.name} are {spaces.actions}. Check --action, or pass --discrete."
                 )
             spaces = replace(spaces, observations=like.spaces.observations)
-        field, *others = spaces.observations.fields
-        if spaces.discrete and field.categories and not (others or field.shape):
-            # Such states are counted, and a one-hot row for each step could be huge.
-            spaces = replace(spaces, observations=Observations((replace(field, categories=0),)))
         if spaces.observations.for_networks(12).pixels:
-            raise InputError("Policies are not judged from images. Pick other fields with --obs.")
+            raise InputError(NO_IMAGES + " Pick other fields with --obs.")
+        declared = action_bounds is not None or recording.about.declared.action_space is not None
+        return cls.over(recording, countable(spaces), clips=declared)
+
+    @classmethod
+    def over(cls, recording: Recording, spaces: Spaces, *, clips: bool) -> "Logbook":
         demos = Demonstrations.fit(recording, spaces)
         steps = demos.steps._replace(
             reward=np.asarray(recording.rewards, float),
@@ -67,8 +62,11 @@ class Logbook:
         known = ~recording.on_last_rows(~recording.has_final)
         if not known.any():
             raise InputError(f"{recording.name} holds no step whose outcome is known.")
-        clips = action_bounds is not None or recording.about.declared.action_space is not None
-        return cls(recording, spaces, steps, known, clips)
+        return cls(recording, demos, steps, known, clips)
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.demos.spaces
 
     @cached_property
     def usable(self) -> np.ndarray:
@@ -90,9 +88,17 @@ class Logbook:
         times = np.bincount(rng.choice(present, len(present)), minlength=groups[-1] + 1)
         return self.usable.repeat(times[groups])
 
+    def others(self, rows: np.ndarray) -> np.ndarray:
+        """The usable rows that are not among these."""
+        return self.usable[np.bincount(rows, minlength=len(self.has_successor))[self.usable] == 0]
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.steps.obs)
+
     @cached_property
     def scaler(self) -> Scaler:
-        return Moments.of(self.steps.obs).scaler()
+        return self.moments.scaler()
 
     def pairs(self, obs: np.ndarray, action: np.ndarray, *, apart: bool = False) -> np.ndarray:
         """Standardised states beside actions. With `apart`, no two choices are near each other."""
@@ -121,3 +127,22 @@ class Logbook:
         obs = self.steps.obs
         single = sum(array[0].size for array in fields) == 1
         return single or len(np.unique(obs, axis=0)) <= len(obs) / 10
+
+
+def check_is_log(recording: Recording, remedy: str = "") -> None:
+    for name, why in (("actions", "what led to each outcome"), ("rewards", "what is better")):
+        if getattr(recording, name) is None:
+            raise InputError(
+                f"{recording.name} has no {name}, so it cannot tell {why}. "
+                f"If it does have them, name them with --{name[:-1]}.{remedy}"
+            )
+    if recording.about.doubt:
+        raise InputError(f"In {recording.name}: {recording.about.doubt}")
+
+
+def countable(spaces: Spaces) -> Spaces:
+    """With a lone discrete state as its number, since a one-hot row for each step could be huge."""
+    field, *others = spaces.observations.fields
+    if spaces.discrete and field.categories and not (others or field.shape):
+        return replace(spaces, observations=Observations((replace(field, categories=0),)))
+    return spaces

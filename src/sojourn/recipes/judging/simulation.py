@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from sojourn.core.settings import setting
 from sojourn.estimators.coverage import Coverage
 from sojourn.estimators.dynamics import Dynamics, Examples, Forecaster
+from sojourn.estimators.regression import UNHURRIED, Bench
 from sojourn.maths.constraints import Constraints
-from sojourn.maths.moments import Moments
 from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.baseline import Baseline, margin
 from sojourn.recipes.judging.candidate import Candidate
@@ -47,20 +48,13 @@ class _Member(NamedTuple):
 
 
 class World:
-    def __init__(self, log: Logbook, settings: Model, rng: np.random.Generator) -> None:
+    def __init__(
+        self, log: Logbook, settings: Model, rng: np.random.Generator, bench: Bench = UNHURRIED
+    ) -> None:
         steps, self._log, self._episodes = log.steps, log, settings.episodes
-        outcomes = np.column_stack([steps.next_obs - steps.obs, steps.reward])
-        changes, rewards = (
-            Moments.of(outcomes[log.has_successor, :-1]),
-            Moments.of(outcomes[:, -1:]),
+        self._examples, self._scale = Examples.of(
+            log.pairs(steps.obs, steps.action), steps.next_obs - steps.obs, steps, log.has_successor
         )
-        self._scale = Moments(*(np.append(*pair) for pair in zip(changes, rewards, strict=True)))
-        known = np.ones(outcomes.shape, bool)
-        known[~log.has_successor, :-1] = False
-        standard = (outcomes - self._scale.mean) / (self._scale.deviation + 1e-30)
-        standard = np.where(known & (self._scale.variance > 0), standard, 0).astype(np.float32)
-        inputs = log.pairs(steps.obs, steps.action)
-        self._examples = Examples(inputs, standard, known, steps.terminated)
         low, high = (
             np.minimum(steps.obs.min(0), steps.next_obs.min(0)),
             np.maximum(steps.obs.max(0), steps.next_obs.max(0)),
@@ -69,12 +63,15 @@ class World:
         self._rewards = steps.reward.min(), steps.reward.max()
         # A model's errors would otherwise add up in directions where it never saw a state.
         self._constraints = Constraints.of(steps.obs)
-        self._members = []
+        self._members: list[_Member] = []
         for _ in range(settings.members):
-            rows = log.resample(rng)
-            model = settings.dynamics.fit(self._examples, rows, rng)
-            self._members.append(_Member(model, np.setdiff1d(log.usable, rows)))
-        self._coverage = Coverage(log.pairs(steps.obs, steps.action, apart=True), log.groups, rng)
+            rows, start = log.resample(rng), settings.dynamics.create(self._examples, rng)
+            fit = partial(settings.dynamics.fit, start, self._examples, rows, rng)
+            model = bench.carry_out(start, fit, settings.members - len(self._members))
+            self._members.append(_Member(model, log.others(rows)))
+        self._coverage = Coverage(
+            lambda rows: log.pairs(steps.obs[rows], steps.action[rows], apart=True), log.groups, rng
+        )
         self._drift = float(np.mean([abs(self._replay(each, rng)) for each in self._members]))
         hidden = np.median([self._hidden_share(each, rng) for each in self._members])
         self._doubt = HIDES_STATE if hidden > HIDDEN else None
@@ -101,7 +98,10 @@ class World:
     def _step(
         self, model: Forecaster, obs: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        standard, ends = model.sample(self._log.pairs(obs, action), rng)
+        inputs = self._log.pairs(obs, action)
+        noise = rng.standard_normal((len(obs), obs.shape[1] + 1), np.float32)
+        standard = model.outcomes(inputs, noise)
+        ends = rng.random(len(obs)) < model.chance_of_ending(inputs)
         outcomes = self._scale.mean + self._scale.deviation * standard
         obs, layout = (
             self._constraints.restore(obs + outcomes[:, :-1]).clip(*self._range),
@@ -158,7 +158,7 @@ class World:
 
     def _hidden_share(self, member: _Member, rng: np.random.Generator) -> float:
         """The most that a line through the step before explains of one outcome's variance."""
-        inputs, outcomes, known, _ = self._examples
+        inputs, outcomes, known, *_ = self._examples
         rows = rng.permutation(member.unseen)[:CHECKED_ROWS]
         rows = rows[~self._log.steps.ended[rows - 1] & known[rows, 0]]
         before = np.column_stack([outcomes[rows - 1], inputs[rows - 1], np.ones(len(rows))])

@@ -1,0 +1,114 @@
+"""The default: a ladder of ever bolder policies, of which the log picks one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from sojourn.core.settings import discount, setting
+from sojourn.data.merit import merits
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.policy import Policy
+from sojourn.recipes.imitation.cloning import BehaviourCloning
+from sojourn.recipes.imitation.problem import Problem as Imitation
+from sojourn.recipes.judging.appraisal import Appraisal
+from sojourn.recipes.judging.simulation import Model
+from sojourn.recipes.offline.departing import Departing
+from sojourn.recipes.offline.problem import Problem, changed
+from sojourn.recipes.offline.referee import Referee
+from sojourn.training.loop import Stage, run_stage
+from sojourn.training.round import policy_of
+from sojourn.training.run import Run
+
+RADII = (0.25, 0.5, 1.0, 2.0)
+CLONE, ANCHOR = "the clone", "the clone of the better steps"
+CLONING_SHARE, SMOOTHING = 0.12, 0.6
+"""The second, over the log's steps, is the penalty on the anchor's squared weights."""
+COVERED, CAUTION = 0.8, 0.5
+"""A policy must stay this much within the log, and is charged this share of its interval."""
+ALIKE = 0.6
+"""With a mean merit above this, the episodes did about equally well."""
+
+
+@dataclass(frozen=True)
+class Clone:
+    """`imitate --method bc`, with a verdict."""
+
+    cloning: BehaviourCloning = BehaviourCloning()
+    gamma: float = discount(0.99)
+    verdict: Model = Model()
+
+    updates: ClassVar[None] = None
+
+    def check(self, name: str, blueprint: Blueprint) -> None:
+        """Any policy can be cloned."""
+
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
+        self.cloning.fit(run, Imitation(problem.log.demos, None, problem.blueprint))
+
+
+@dataclass(frozen=True)
+class Improve(Departing):
+    """Plays each rung in models of the log, and keeps the best that stays where they are sound.
+
+    If none does, it keeps a clone, which takes no action that the log lacks.
+    """
+
+    elitism: float = setting(6.0, "How sharply the anchor prefers better episodes.", most=50)
+    cloning: BehaviourCloning = BehaviourCloning(epochs=3)
+
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> Appraisal | None:
+        merit = merits(problem.log.recording, problem.steps.obs, self.elitism)
+        fallback = CLONE if merit.mean() > ALIKE else ANCHOR
+        ranks: dict[str, tuple[bool, float]] = {}
+        for name, policy in self._ladder(run, problem, merit, referee):
+            found = referee.appraise(name, policy)
+            if found and found.coverage >= COVERED:
+                ranks[name] = True, found.estimate - CAUTION * found.below
+            else:
+                ranks[name] = False, name == fallback
+            if max(ranks, key=ranks.__getitem__) == name:
+                kept, appraisal = name, found
+                run.keep(policy)
+            if ANCHOR in ranks and not ranks[name][0]:
+                break  # bolder policies would only stray further
+        why = (
+            "the log rates highest"
+            if ranks[kept][0]
+            else "is safest where the log vouches for none"
+        )
+        run.note(f"Kept {kept}, which {why}.")
+        return appraisal
+
+    def _ladder(
+        self, run: Run, problem: Problem, merit: np.ndarray, referee: Referee
+    ) -> Iterator[tuple[str, Policy]]:
+        blueprint, observations = problem.blueprint, problem.observations
+        known, held_out = self.cloning.split(run, problem.log.demos)
+        yield (
+            CLONE,
+            self.cloning.clone(
+                run,
+                blueprint,
+                observations,
+                known.steps,
+                held_out,
+                charged=False,
+                share=CLONING_SHARE,
+            ),
+        )
+        del known, held_out
+        if blueprint.start is not None:
+            yield "the policy that was given", blueprint.start
+
+        source = self.logged(problem, problem.steps._replace(weight=merit))
+        state = changed(self.start(run, problem), weight_penalty=np.float32(SMOOTHING / len(merit)))
+        state = self.warm_up(run, source, state)
+        yield ANCHOR, policy_of(self, state)
+        for left, radius in zip(range(len(RADII), 0, -1), RADII, strict=True):
+            if not run.has_time(referee.seconds):
+                return
+            stage = Stage("depart", self, source, share=1 / left, offers=False)
+            state = run_stage(run, stage, changed(state, radius=np.float32(radius)))
+            yield f"the policy {radius:g} deviations from the log", policy_of(self, state)

@@ -1,0 +1,123 @@
+"""From the user's arguments to an offline run. Every refusal comes before it starts."""
+
+import zlib
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from sojourn.core.errors import InputError
+from sojourn.core.settings import number, values
+from sojourn.data.demonstrations import check_actions, check_observations, settle_spaces
+from sojourn.data.reader import read_recording
+from sojourn.data.recording import arranged
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import read_policy
+from sojourn.recipes.catalogue import configure
+from sojourn.recipes.design import design, outline
+from sojourn.recipes.imitation.posing import reading_notes
+from sojourn.recipes.judging.logbook import Logbook, check_is_log
+from sojourn.recipes.launching import Plan
+from sojourn.recipes.offline.problem import Offline, Problem
+from sojourn.recipes.offline.referee import Referee
+from sojourn.recipes.options import PathLike
+from sojourn.recipes.playing import play_episodes
+from sojourn.simulators.rollouts import OutOfTimeError, mean_return
+from sojourn.simulators.task import Task
+from sojourn.training.run import Run
+
+WHY_IMPROVE = (
+    "Method: improve, which finds from the log alone how far it is safe to depart from it."
+)
+EPISODES, CLOSING_SHARE, CLOSING_SECONDS = 10, 0.1, 4.0
+"""Of the closing report. The verdict and the episodes are each kept this much of a budget."""
+
+
+def plan(
+    data: Any,
+    reading: Mapping[str, Any],
+    action_bounds: Any,
+    discrete: bool | int,
+    env: Any,
+    env_kwargs: Any,
+    dynamics: Any,
+    max_episode_steps: int | None,
+    simulator: str,
+    method: Any,
+    settings: Any,
+    init: PathLike | None,
+    **shape: Any,
+) -> Plan:
+    name, learner = configure("offline", method or "improve", settings)
+    task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    limit = (
+        None
+        if max_episode_steps is None
+        else number("max_episode_steps", max_episode_steps, int, 1)
+    )
+    start = None if init is None else read_policy(init)
+    recording = read_recording(data, limit, **reading)
+    if recording.about.doubt and task is not None:  # its time limit may settle that
+        recording = read_recording(data, task.horizon, **reading)
+    check_is_log(recording, " Otherwise use `sojourn imitate`.")
+    recording = arranged(recording, start.columns) if start else recording
+    spaces = settle_spaces(
+        recording, None, action_bounds, discrete, start.spaces if start else None
+    )
+    blueprint = design(spaces, None, start, shape)
+    learner.check(name, blueprint)
+    if task is not None:
+        check_observations(recording, task.spaces.observations)
+        check_actions(recording, task.spaces.actions)
+        if spaces.outline != task.spaces.outline:
+            raise InputError(
+                f"{recording.name} implies {spaces}, but {task.name} has {task.spaces}. "
+                "See --action-bounds and --discrete."
+            )
+    if recording.thinned and blueprint.remembers:
+        raise InputError(
+            f"--history and --recurrent need consecutive steps, but most rows of {recording.name} "
+            "are not. Leave them out, or give whole episodes."
+        )
+    log = Logbook.over(recording, blueprint.spaces, clips=True)
+    if not log.steps.reward.any():
+        raise InputError(
+            f"Every reward in {recording.name} is 0, so no policy is better than another. Check "
+            "--reward, or copy the behaviour with `sojourn imitate`."
+        )
+    notes = reading_notes(recording, log.demos)
+    notes.append(f"Inferred from the data: {spaces}. See --action-bounds and --discrete.")
+    description = {
+        "method": name,
+        "data": recording.name,
+        "data_checksum": zlib.crc32(log.steps.reward.copy().data, log.demos.checksum),
+        "env": task and task.description,
+        "policy": outline(blueprint),
+        "settings": values(learner),
+    }
+    columns = recording.about.columns
+    columns = columns if any(columns) or not start else start.columns
+    fit = partial(_learn, learner, Problem.of(log, blueprint), task, limit)
+    return Plan(description, notes + [WHY_IMPROVE] * (not method), columns, fit)
+
+
+def _learn(
+    learner: Offline, problem: Problem, task: Task | None, limit: int | None, run: Run
+) -> dict[str, Any]:
+    if learner.updates:
+        run.budget.default_to(learner.updates)
+    run.reserve = (1 + bool(task)) * min(CLOSING_SHARE * run.budget.seconds, CLOSING_SECONDS)
+    memory = problem.blueprint.remembers
+    referee = Referee(run, problem.log, learner.verdict, learner.gamma, limit, memory)
+    appraisal, policy = learner.fit(run, problem, referee), read_policy(run.folder.path)
+    verdict = referee.verdict(appraisal or referee.appraise("the last policy", policy))
+    return {"verdict": verdict, "mean_return": task and _played(run, task, policy)}
+
+
+def _played(run: Run, task: Task, policy: Policy) -> float | None:
+    try:
+        return mean_return(
+            play_episodes(policy, task, EPISODES, run.draw_seed(), run.budget.deadline)
+        )
+    except OutOfTimeError:
+        run.note(f"No time was left to play {task.name}. `sojourn evaluate --env` does that.")
+        return None

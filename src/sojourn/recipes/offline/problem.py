@@ -1,0 +1,142 @@
+"""An offline problem, and the recipe that most methods share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.errors import InputError
+from sojourn.core.settings import setting
+from sojourn.core.step import Batch, Step
+from sojourn.data.buffer import Buffer
+from sojourn.data.recording import closes_episode
+from sojourn.data.sources import Source
+from sojourn.learners.interface import Valuing
+from sojourn.learners.perception import LearnerState, Tick
+from sojourn.maths.moments import Moments
+from sojourn.networks.blueprint import Blueprint
+from sojourn.recipes.judging.appraisal import Appraisal
+from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.judging.simulation import Model
+from sojourn.recipes.offline.referee import Referee
+from sojourn.training.loop import Stage, run_stage
+from sojourn.training.round import State
+from sojourn.training.run import Run
+
+UPDATES_PER_ROUND = 50
+
+
+@dataclass(frozen=True)
+class Problem:
+    log: Logbook
+    blueprint: Blueprint
+    observations: Moments
+
+    @classmethod
+    def of(cls, log: Logbook, blueprint: Blueprint) -> "Problem":
+        observations = blueprint.scale(log.moments)
+        scaler = observations.scaler(log.spaces.observations.pixels)
+        return cls(log, replace(blueprint, typical=log.demos.typical().seen(scaler)), observations)
+
+    @cached_property
+    def steps(self) -> Step:
+        """With rewards in a unit of the log's own, so that no setting depends on theirs.
+
+        The unit is E[r^2] / E|r|: the usual size of a dense reward, and the prize of a sparse one.
+        Rewards are never shifted, since that would change what ending an episode is worth.
+        """
+        steps, usable = self.log.steps, self.log.has_successor | self.log.steps.terminated
+        size = abs(steps.reward).sum()
+        reward = steps.reward * (size / (steps.reward @ steps.reward) if size else 1)
+        truncated = steps.truncated | (~np.roll(usable, -1) & ~steps.terminated)
+        return steps._replace(reward=reward.astype(np.float32), truncated=truncated)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first row of each episode."""
+        recording = self.log.recording
+        begins = np.roll(closes_episode(recording.ends), 1)
+        return recording.first_rows[begins | ~begins.any()]
+
+
+def changed(state: State, **fields: Any) -> State:
+    """With some fields of the learner's own state replaced."""
+    core = state.learner.core._replace(**fields)
+    return state._replace(learner=state.learner._replace(core=core))
+
+
+@dataclass(frozen=True)
+class Offline(Valuing):
+    """A learner that is its own recipe: an optional warm-up, then updates on samples of the log.
+
+    The defaults are narrower and faster than the papers', with normalised critics, and the
+    actor's rate falls to zero. The last policy is the one that is saved.
+    """
+
+    updates: int = setting(40_000, "The updates to make, unless a budget says.", least=1)
+    batch_size: int = setting(128, "Steps in an update.", least=1)
+    tau: float = setting(0.05, "How fast target networks follow.", most=1)
+    verdict: Model = Model()
+    """Judges the policy at the end."""
+    warming: bool = False
+    """Whether this is the learner of the warm-up."""
+
+    takes_choices: ClassVar[bool] = False
+    takes_features: ClassVar[bool] = True
+    """Whether it can learn from images, or with memory."""
+
+    def check(self, name: str, blueprint: Blueprint) -> None:
+        if blueprint.only_clones:
+            raise InputError(
+                "The policy given to --init has action chunks or a head that can only be cloned. "
+                "Leave out --init, or use `sojourn imitate`."
+            )
+        if blueprint.spaces.discrete and not self.takes_choices:
+            raise InputError(
+                f"{name} needs continuous actions, but these are {blueprint.spaces.actions}. Use "
+                "improve, iql or cql; or pass --action-bounds if they are amounts."
+            )
+        if not self.takes_features and (
+            blueprint.remembers or blueprint.spaces.observations.pixels
+        ):
+            raise InputError(
+                f"{name} works on plain states, so it takes no images, --history or --recurrent. "
+                "Use improve, iql, td3-bc, rebrac or cql."
+            )
+
+    @property
+    def warm_share(self) -> float:
+        """Of the budget."""
+        return 0.0
+
+    def logged(self, problem: Problem, steps: Step | None = None) -> Source:
+        buffer = Buffer.holding(steps or problem.steps, problem.log.usable)
+        return self.replay(
+            buffer, problem.blueprint, UPDATES_PER_ROUND, self.batch_size, self.window
+        )
+
+    def start(self, run: Run, problem: Problem) -> State:
+        return State(problem.observations, self.init(problem.blueprint, run.rng))
+
+    def warm_up(self, run: Run, source: Source, state: State, *, offers: bool = False) -> State:
+        if not self.warm_share:
+            return state
+        learner = replace(self, warming=True)
+        stage = Stage("warm up", learner, source, share=self.warm_share, offers=offers)
+        return run_stage(run, stage, state)
+
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> Appraisal | None:
+        """Saves a policy, and gives the referee's opinion of it if that was asked on the way."""
+        source = self.logged(problem)
+        state = self.warm_up(run, source, self.start(run, problem))
+        run_stage(run, Stage("learn", self, source), state)
+        return None
+
+    def train(self, state: LearnerState, batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
+        return super().train(state, batch, tick._replace(pace=tick.pace * self.fading(tick)))
+
+    def fading(self, tick: Tick) -> Array:
+        return jnp.cos(jnp.pi / 2 * tick.progress) ** 2

@@ -1,0 +1,196 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+
+import sojourn
+from sojourn.cli.main import main
+from sojourn.core.settings import values
+from sojourn.recipes.catalogue import configure, names
+from tests.toys import Cue, Painted, corridor, metrics, policy_bytes, recording, score
+
+QUICK = {"hidden": (32, 32), "verdict.members": 2, "verdict.dynamics.updates": 300}
+MODELS = {"models.members": 2, "models.hidden": (32, 32), "models.updates": 600}
+CLONING = {"cloning.updates": 200}
+EXTRA = {
+    "improve": CLONING,
+    "rebrac": {},
+    "sdm-gan": MODELS | {"discriminator": (32, 32)},
+    "sdm-wgan": MODELS | {"discriminator": (32, 32)},
+    "mopo": MODELS,
+    "combo": MODELS,
+    "wmopo": MODELS | {"pointwise.updates": 200, "rollout_steps": 4000},
+}
+
+
+def wandering(discrete=False, env=corridor, episodes=100, drift=-0.1):
+    """A log that is worse than standing still."""
+    rng = np.random.default_rng(0)
+    act = (
+        (lambda _: rng.choice([4, 4, 5, 6]))
+        if discrete
+        else lambda _: [drift + rng.uniform(-0.9, 0.9)]
+    )
+    return recording(act, env, episodes)
+
+
+def learn(data, method="improve", steps=2000, settings=None, **options):
+    settings = QUICK | {"gamma": 0.9} | EXTRA.get(method, {}) | (settings or {})
+    return sojourn.offline(
+        data, method=method, steps=steps, settings=settings, quiet=True, **options
+    )
+
+
+@pytest.mark.parametrize("method", [name for name in names("offline") if name != "bc"])
+def test_every_method_finds_the_goal_that_the_log_only_wanders_past(method):
+    assert score(learn(wandering(), method)) > 0.5
+
+
+def test_cloning_the_same_log_does_not():
+    run = sojourn.offline(wandering(), method="bc", steps=500, quiet=True)
+    assert score(run) < 0
+    assert run.verdict.verdict != "better"
+
+
+@pytest.mark.parametrize("method", ["improve", "iql", "cql"])
+def test_choices_are_learned_too(method):
+    env = partial(corridor, discrete=True)
+    assert score(learn(wandering(discrete=True, env=env), method), env) > 0.8
+
+
+def test_the_default_says_what_it_chose_and_ends_with_a_true_verdict(capsys):
+    np.savez("log.npz", **wandering())
+    settings = json.dumps(
+        QUICK | CLONING | {"verdict.members": 4, "verdict.dynamics.updates": 1000}
+    )
+    words = ["offline", "log.npz", "--steps", "2000", "--out", "run", "--settings", settings]
+    assert main([*words, "--env", "tests.toys:corridor"]) == 0
+    printed, result = capsys.readouterr(), sojourn.resume("run")
+    assert "Method: improve" in printed.err
+    assert "Kept" in printed.err
+    assert "Against the log: better" in printed.out
+    truth = sojourn.evaluate("run", corridor, episodes=200, gamma=0.99).mean_return
+    assert result.verdict.low < truth < result.verdict.high
+    assert result.mean_return > 25
+
+
+def test_a_simulator_changes_nothing_but_the_report():
+    data = wandering()
+    alone, reported = (
+        learn(data, steps=300, env=env) for env in (None, partial(corridor, goal=-1))
+    )
+    assert policy_bytes(alone) == policy_bytes(reported)
+    assert alone.mean_return is None
+    assert reported.mean_return is not None
+
+
+@pytest.mark.parametrize("method", ["improve", "sdm-gan"])
+def test_the_units_of_rewards_and_observations_do_not_matter(method):
+    data = wandering()
+    scaled = {key: 1024 * data[key] for key in ("rewards", "observations", "next_observations")}
+    plain, other = (learn(each, method, 400).policy for each in (data, data | scaled))
+    obs = data["observations"][:200]
+    np.testing.assert_allclose(plain(obs), other(1024 * obs), atol=1e-3)
+
+
+def test_the_generator_is_exported_and_fine_tuned():
+    run, obs = learn(wandering(), "sdm-gan"), np.float32([[x, 7] for x in np.linspace(-1, 1, 9)])
+    sojourn.export(run, "policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    exported = session.run(None, {session.get_inputs()[0].name: obs})[0]
+    np.testing.assert_allclose(exported, run.policy(obs), atol=1e-4)
+    tuned = sojourn.train(corridor, method="ppo", init=run, steps=4000, quiet=True)
+    returns = [row["return"] for row in metrics(tuned) if "return" in row]
+    assert min(returns) > 0.9 * returns[0]
+
+
+@pytest.mark.parametrize("method", ["improve", "td3-bc"])
+def test_fine_tuning_starts_from_the_skill_although_the_logs_bounds_are_not_the_tasks(method):
+    run = learn(wandering(), method)
+    settings = {"hidden": 32, "updates_per_step": 0.25}
+    tuned = sojourn.train(
+        corridor, method="sac", init=run, steps=2500, settings=settings, quiet=True
+    )
+    returns = [row["return"] for row in metrics(tuned) if "return" in row]
+    assert min(returns) > 0.95 * sojourn.evaluate(run, corridor, episodes=50).mean_return
+
+
+def test_a_diverging_run_stops_with_its_cause_and_keeps_a_sound_policy():
+    settings = {"alpha": 1e4, "layer_norm": False, "tau": 1, "gamma": 0.99, "learning_rate": 0.03}
+    with pytest.raises(sojourn.TrainingError, match=r"diverged.*likely cause"):
+        learn(wandering(episodes=5), "td3-bc", 20_000, settings, out="run", action_bounds=(-99, 99))
+    assert np.isfinite(sojourn.load_policy("run")(np.array([0.0, 7.0]))).all()
+    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+
+
+def test_unknown_successors_are_never_learned_from():
+    """Staying put pays. Only a last step, with its successor invented, would seem to stay put."""
+    from sojourn.data.reader import read_recording
+    from sojourn.networks.blueprint import Blueprint
+    from sojourn.recipes.judging.logbook import Logbook
+    from sojourn.recipes.offline.problem import Problem
+
+    times = np.arange(40) % 4
+    data = {"observations": times + 0.5, "actions": times / 9, "rewards": times + 1.0}
+    log = Logbook.of(read_recording(data | {"timeouts": times == 3}), None, None, False)
+    learner = configure("offline", "iql", {"n_step": 3})[1]
+    for shape in ({}, {"recurrent": True}):
+        source = learner.logged(Problem.of(log, Blueprint(log.spaces, **shape)))
+        steps = source.sample(np.random.default_rng(0), 5).steps
+        within = np.cumsum(steps.ended, axis=1) == steps.ended
+        assert (steps.next_obs - steps.obs)[within].tolist() == [[1]] * within.sum()
+
+
+def test_a_policy_with_memory_learns_what_the_state_alone_cannot_tell():
+    rng, env = np.random.default_rng(0), partial(Cue, length=3)
+    data = recording(lambda _: rng.uniform(-1, 1, 1), env, 400)
+    returns = [
+        sojourn.evaluate(learn(data, history=history), env, episodes=100).mean_return
+        for history in (1, 3)
+    ]
+    assert returns[0] < 0.7 < 0.9 < returns[1]
+
+
+def test_images_are_learned_from_and_get_no_verdict():
+    env = lambda: Painted(corridor())  # noqa: E731
+    run = learn(wandering(env=env, episodes=40), steps=800, settings={"batch_size": 32})
+    assert score(run, env) > 0.4
+    assert run.verdict is None
+    assert any("no verdict" in note for note in run.notes)
+
+
+def test_a_tabular_log_is_improved_on_and_judged_by_counting():
+    rng, env = np.random.default_rng(0), partial(gymnasium.make, "FrozenLake-v1", is_slippery=False)
+    sojourn.record(lambda _: rng.integers(4), env, out="log", episodes=600)
+    run = learn("log")
+    assert sojourn.evaluate(run, env).mean_return == 1
+    assert (run.verdict.method, run.verdict.verdict) == ("psec-td", "better")
+
+
+def test_the_papers_preset_gives_way_to_settings_beside_it():
+    settings = values(configure("offline", "sdm-gan", {"preset": "paper", "copies": 10})[1])
+    assert (settings["batch_size"], settings["hidden"], settings["copies"]) == (512, (400, 300), 10)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"rewards": None}, {}, "no rewards.*sojourn imitate"),
+        ({"actions": None}, {}, "no actions"),
+        ({"rewards": 0}, {}, "Every reward"),
+        ({}, {"method": "td3-bc", "discrete": 3}, "continuous actions.*iql"),
+        ({}, {"method": "mopo", "history": 2}, "plain states"),
+        ({}, {"env": "Pendulum-v1"}, "does not fit"),
+        ({}, {"method": "gail"}, "Unknown method for offline"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_before_a_run_starts(change, options, message):
+    data = wandering(episodes=3)
+    data |= {key: None if by is None else by * data[key] for key, by in change.items()}
+    with pytest.raises(sojourn.InputError, match=message):
+        sojourn.offline({k: v for k, v in data.items() if v is not None}, out="run", **options)
+    assert not Path("run").exists()
