@@ -20,7 +20,7 @@ from benchmarks.latency import peak_flops
 from benchmarks.offline_data import LOCOMOTION, data_set, environment, score
 from benchmarks.peers import run_peer
 
-SECONDS = 90
+SECONDS, BRIEF = 90, 45
 FIRST = ("halfcheetah-medium", "maze-medium")
 OTHERS = (
     *("hopper-medium-replay", "walker2d-medium-expert", "maze-large"),
@@ -32,7 +32,7 @@ LOGS = {
     "d3rlpy/cartpole_replay.h5": "CartPole-v0",
     "csv/acrobot_dataset.csv": "Acrobot-v1",
 }
-ABLATIONS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0")
+ABLATIONS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0", "preset=paper")
 SMALL = OTHERS[0]
 
 
@@ -41,20 +41,21 @@ def scored(name, policy):
     return score(name, plain_return(policy, partial(environment, name), episodes))
 
 
-def one(method, name, seed=0, *settings, core=None, data=None, through=lambda policy: policy):
+def one(method, name, seed=0, *settings, core=None, seconds=SECONDS, data=None, gain=1):
     """Prints a row, and gives the run's score."""
-    words = ["--method", method, "--seed", seed, "--seconds", SECONDS, "--action-bounds", -1, 1]
+    words = ["--method", method, "--seed", seed, "--seconds", seconds, "--action-bounds", -1, 1]
     words += ["--settings", *settings] * bool(settings)
     done = run("offline", data or data_set(name), *words, core=core, may_diverge=True)
-    found, verdict = scored(name, through(done.policy)), done.result.get("verdict") or {}
+    policy = done.policy
+    found, verdict = scored(name, lambda obs: policy(gain * obs)), done.result.get("verdict") or {}
     updates = done.result.get("steps", "diverged")
     costs = f"{done.seconds:.0f} s", f"{done.megabytes:.0f} MB"
     row(method, name, seed, *settings, f"{found:.1f}", updates, *costs, verdict.get("verdict"))
     return found
 
 
-def each(jobs):
-    return list(one_per_core(lambda job, core: one(*job, core=core), jobs))
+def each(jobs, seconds=SECONDS):
+    return list(one_per_core(lambda job, core: one(*job, core=core, seconds=seconds), jobs))
 
 
 def rivals():
@@ -69,7 +70,7 @@ def sets():
 
 def ablations():
     jobs = [("sdm-gan", SMALL, 0, setting) for setting in ABLATIONS]
-    each([*jobs, ("sdm-wgan", SMALL), ("sdm-gan", SMALL, 0, "copies=10")])
+    each([("sdm-gan", SMALL), *jobs, ("sdm-wgan", SMALL)], BRIEF)
 
 
 def logs():
@@ -91,8 +92,8 @@ def scales():
             path = Path(folder) / "scaled.npz"
             np.savez(path, **{key: file[key][:] * (1000 if key in keys else 1) for key in file})
             gain = 1000 if "observations" in keys else 1
-            through = lambda policy: lambda obs: policy(gain * obs)  # noqa: E731
-            row(keys[0], f"{one(method, SMALL, core=core, data=path, through=through):.1f}")
+            found = one(method, SMALL, core=core, seconds=BRIEF, data=path, gain=gain)
+            row(f"{keys[0]} times 1,000", f"{found:.1f}")
 
     list(one_per_core(cell, product(LEADS, [["rewards"], ["observations", "next_observations"]])))
 
@@ -117,15 +118,16 @@ def d3rlpy(method, name, width, batch_size, seconds, core=None):
 
 def peers():
     def cell(method, core):
-        report, policy = d3rlpy(method, SMALL, 256, 256, 5 * SECONDS, core)
+        report, policy = d3rlpy(method, SMALL, 256, 256, 5 * BRIEF, core)
         row(f"d3rlpy {method}", SMALL, f"{scored(SMALL, policy):.1f}", report["updates"])
 
+    each([("improve", SMALL)], BRIEF)
     list(one_per_core(cell, ("td3-bc", "iql")))
 
 
 def tuning():
     """Going on in the simulator from the default's policy."""
-    start = run("offline", data_set(SMALL), "--seconds", SECONDS / 2)
+    start = run("offline", data_set(SMALL), "--seconds", BRIEF)
     row("offline", f"{scored(SMALL, start.policy):.1f}")
 
     def cell(job, core):

@@ -13,7 +13,7 @@ from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
 KINDS = ("deterministic", "gaussian", "implicit")
-RADIUS, HIDDEN, BATCH, UPDATES, TURNS, RATE = 4.0, (64, 64, 64), 128, 6000, 5, 5e-4
+RADIUS, HIDDEN, BATCH, UPDATES, TURNS, RATE = 4.0, (64, 64, 64), 128, 6000, 5, 2e-4
 
 
 def ring(rng, count):
@@ -24,8 +24,10 @@ def ring(rng, count):
 def sample(kind, policy, points, key):
     """The points' states, each with an action of the policy."""
     states, noise = points[:, :1], jax.random.normal(key, points.shape)
-    mean, log_std = policy(jnp.hstack([states, noise * (kind == "implicit")])).T
-    return jnp.column_stack([states, mean + (kind == "gaussian") * jnp.exp(log_std) * noise[:, 0]])
+    mean, log_std = policy(jnp.hstack([states / RADIUS, noise * (kind == "implicit")])).T
+    return jnp.column_stack(
+        [states, RADIUS * (mean + (kind == "gaussian") * jnp.exp(log_std) * noise[:, 0])]
+    )
 
 
 @partial(jax.jit, static_argnums=0)

@@ -12,6 +12,8 @@ TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "sb3": ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]"],
     "d3rlpy": ["d3rlpy"],
+    # Gymnasium-Robotics cannot make Fetch under newer MuJoCo releases.
+    "robotics": ["stable-baselines3", "gymnasium-robotics", "mujoco<3.12"],
     # imitation holds Gymnasium at 0.29, which predates newer MuJoCo releases.
     "imitation": ["imitation", "mujoco<3.2", "imageio"],
 }

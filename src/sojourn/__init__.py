@@ -13,7 +13,7 @@ from sojourn.recipes.evaluation import (
     load_reward,
     record,
 )
-from sojourn.recipes.jobs import demo, imitate, offline, resume, reward, train
+from sojourn.recipes.jobs import demo, imitate, offline, reach, resume, reward, train
 from sojourn.training.result import Result
 
 __version__ = "0.3.0"
@@ -37,6 +37,7 @@ __all__ = [
     "load_reward",
     "methods",
     "offline",
+    "reach",
     "record",
     "resume",
     "reward",

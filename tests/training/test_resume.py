@@ -18,6 +18,7 @@ from sojourn.recipes.imitation import match
 from sojourn.training import loop
 from sojourn.training.checkpoint import read_checkpoint
 from sojourn.training.folder import RunFolder
+from tests.recipes.test_offline import learn, wandering
 from tests.toys import LFS_POINTER, corridor, metrics, policy_bytes, recording, score
 
 SAVED = Path(__file__).parent / "saved"
@@ -104,6 +105,23 @@ def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch)
     broken, stops = broken_every(9, job, monkeypatch)
     assert stops >= 2
     np.testing.assert_equal(outcome(broken), outcome(job()))
+
+
+@pytest.mark.parametrize("method", ["improve", "sdm-gan", "wmopo"])
+def test_an_offline_run_ends_as_an_unbroken_one_does(method, monkeypatch):
+    np.savez("log.npz", **wandering(episodes=30))
+    job = partial(learn, "log.npz", method, 1500)
+    (broken, stops), whole = broken_every(9, job, monkeypatch), job()
+    assert stops >= 2
+    assert (policy_bytes(broken), broken.verdict) == (policy_bytes(whole), whole.verdict)
+
+
+def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
+    options = {"steps": 8000, "settings": {"hindsight": 0.5}, "quiet": True}
+    job = partial(sojourn.reach, "sojourn/TorusGrid-v0", **options)
+    broken, stops = broken_every(40, job, monkeypatch)
+    assert stops >= 2
+    assert (broken.steps, broken.success_rate) == (8000, 1)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.imitate,
         sojourn.reward,
         sojourn.train,
+        sojourn.reach,
         sojourn.offline,
         sojourn.resume,
         sojourn.evaluate,

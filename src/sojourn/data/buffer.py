@@ -19,12 +19,12 @@ class Buffer:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._rows: Step | None = None
         self._given = False
         self._drawable: np.ndarray | None = None
         self._episodes: tuple[np.ndarray, np.ndarray] | None = None
-        self.envs = self._added = 0
+        self.envs = self.added = 0
 
     @classmethod
     def holding(cls, steps: Step, drawable: np.ndarray | None = None) -> "Buffer":
@@ -34,33 +34,33 @@ class Buffer:
         """
         buffer = cls(len(steps.obs))
         buffer._drawable = drawable
-        buffer._rows, buffer.envs, buffer._added, buffer._given = steps, 1, len(steps.obs), True
+        buffer._rows, buffer.envs, buffer.added, buffer._given = steps, 1, len(steps.obs), True
         return buffer
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        return min(self.added, self.capacity)
 
     @property
     def oldest(self) -> int:
-        return self._added - len(self)
+        return self.added - len(self)
 
     def add(self, steps: Step) -> None:
         horizon, envs = steps.terminated.shape
         if self._rows is None:
             fitting = MOST_BYTES // sum(field[0, 0].nbytes for field in steps if field is not None)
-            times = max(min(self._capacity, fitting) // envs, horizon)
-            self.envs, self._capacity = envs, times * envs
-            self._rows = steps.map(lambda x: np.zeros((self._capacity, *x.shape[2:]), x.dtype))
-        rows = (self._added + np.arange(horizon * envs)) % self._capacity
+            times = max(min(self.capacity, fitting) // envs, horizon)
+            self.envs, self.capacity = envs, times * envs
+            self._rows = steps.map(lambda x: np.zeros((self.capacity, *x.shape[2:]), x.dtype))
+        rows = (self.added + np.arange(horizon * envs)) % self.capacity
         for stored, new in zip(self._rows, steps, strict=True):
             if new is not None:
                 stored[rows] = new.reshape(-1, *new.shape[2:])
-        self._added, self._episodes = self._added + horizon * envs, None
+        self.added, self._episodes = self.added + horizon * envs, None
 
     def cut(self) -> None:
         """Mark the newest steps as truncated, when what follows will not continue them."""
         if self._rows is not None:
-            newest = (self._added - 1 - np.arange(self.envs)) % self._capacity
+            newest = (self.added - 1 - np.arange(self.envs)) % self.capacity
             self._rows.truncated[newest] = ~self._rows.terminated[newest]
 
     def windows(
@@ -71,16 +71,23 @@ class Buffer:
         A run may pass an episode's end, which its flags show.
         """
         if self._drawable is None:
-            starts = rng.integers(self.oldest, self._added, (count, 1, size))
+            starts = rng.integers(self.oldest, self.added, (count, 1, size))
         else:
             starts = rng.choice(self._drawable, (count, 1, size))
         return self.at(starts + self.envs * np.arange(-lead, length)[:, None])
 
     def at(self, serials: np.ndarray) -> Step:
         """Steps by serial. The newest are marked truncated, and any that are not held."""
-        steps = self._take(serials % self._capacity)
-        edge = (serials + self.envs >= self._added) | (serials < self.oldest)
+        steps = self._take(serials % self.capacity)
+        edge = (serials + self.envs >= self.added) | (serials < self.oldest)
         return steps._replace(truncated=steps.truncated | edge)
+
+    def successors(self, serials: np.ndarray) -> np.ndarray:
+        assert self._rows is not None
+        return self._rows.next_obs.take(serials % self.capacity, axis=0)
+
+    def ends_at(self, serial: int) -> bool:
+        return bool(self._take(np.array(serial % self.capacity)).ended)
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The first serial and the length of each episode, or of as much of it as is held."""
@@ -113,15 +120,15 @@ class Buffer:
         if self._rows is None or self._given:
             return None
         rows = self._rows.map(lambda field: field[: len(self)])._asdict()
-        return {"rows": rows, "envs": self.envs, "capacity": self._capacity, "added": self._added}
+        return {"rows": rows, "envs": self.envs, "capacity": self.capacity, "added": self.added}
 
     def restore(self, saved: dict[str, Any] | None) -> None:
         if saved is not None:
-            self.envs, self._capacity, self._added = saved["envs"], saved["capacity"], 0
+            self.envs, self.capacity, self.added = saved["envs"], saved["capacity"], 0
             rows = Step(**saved["rows"])
-            self._rows = rows.map(lambda x: np.zeros((self._capacity, *x.shape[1:]), x.dtype))
+            self._rows = rows.map(lambda x: np.zeros((self.capacity, *x.shape[1:]), x.dtype))
             self.add(rows.map(lambda field: field[None]))
-            self._added = saved["added"]
+            self.added = saved["added"]
 
     def _take(self, rows: np.ndarray) -> Step:
         assert self._rows is not None

@@ -70,6 +70,11 @@ class Interactive(Perceiving):
         """The deviation of noise on top of what the policy draws."""
         return 0.0
 
+    @property
+    def random_share(self) -> float:
+        """Of the actions, after the warm-up."""
+        return 0.0
+
     def source(self, blueprint: Blueprint) -> Source:
         return Rollout()
 

@@ -21,8 +21,6 @@ from sojourn.networks.actor import Actor
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.trained import Trained
 
-SATURATED = 2.5
-
 
 class TD3State(NamedTuple):
     actor: Trained[Actor]
@@ -86,10 +84,16 @@ class TD3(OffPolicy, Delayed):
 
     updates_per_step: float = setting(0.5, "Updates for each simulator step.")
     noise: float = setting(0.1, "Deviation of the exploration noise.", least=1e-8)
+    at_random: float = setting(0.0, "Share of the actions that are uniformly random.", most=1)
+    saturated: float = setting(2.5, "Where the actor's output is penalised, before its tanh.")
 
     @property
     def deviation(self) -> float:
         return self.noise
+
+    @property
+    def random_share(self) -> float:
+        return self.at_random
 
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.spaces.discrete:
@@ -104,7 +108,7 @@ class TD3(OffPolicy, Delayed):
             loss = self.actor_loss(value, actor, backup.obs, tick)
             if tick.origin is None:
                 # Deep in tanh's tail no gradient is left to take back an early mistake.
-                loss += jnp.mean(jax.nn.relu(abs(actor.network(backup.obs)) - SATURATED) ** 2)
+                loss += jnp.mean(jax.nn.relu(abs(actor.network(backup.obs)) - self.saturated) ** 2)
             return loss
 
         return self.step(state, backup, tick, loss)

@@ -71,7 +71,7 @@ class MLP:
 
 
 def _product(x: Array, weight: Array) -> Array:
-    if x.ndim > 2 and isinstance(x, jax.Array):  # XLA's gradients are faster over plain rows
+    if x.ndim > 2 and isinstance(x, jax.Array | np.ndarray):  # both are faster over plain rows
         return (x.reshape(-1, x.shape[-1]) @ weight).reshape(*x.shape[:-1], -1)
     return x @ weight
 

@@ -11,12 +11,14 @@ from sojourn.recipes.options import Option
 
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
 _JUDGING, _OFFLINE = "sojourn.recipes.judging", "sojourn.recipes.offline"
+_GOALS = "sojourn.recipes.goals.reaching"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
         "trpo": ("sojourn.learners.trpo:TRPO", "On-policy, within a trust region."),
         "sac": ("sojourn.learners.sac:SAC", "Off-policy; the fewest steps."),
         "td3": ("sojourn.learners.td3:TD3", "Off-policy, for continuous actions."),
+        "soft-q": ("sojourn.learners.soft_q:SoftQ", "Off-policy, for discrete actions."),
     },
     "imitate": {
         "match": (
@@ -44,6 +46,14 @@ _METHODS = {
         "t-rex": (f"{_REWARDS}.ranking:TRex", "From ranked or scored episodes."),
         "d-rex": (f"{_REWARDS}.ranking:DRex", "Ranks a clone's episodes by the noise in them."),
         "preferences": (f"{_REWARDS}.preferences:Preferences", "From comparisons of pairs."),
+    },
+    "reach": {
+        "aim": (f"{_GOALS}:aim", "Hindsight, and a learned distance in time steps."),
+        "her": (f"{_GOALS}:Reaching", "Hindsight, with the sparse reward alone."),
+        "her-l2": (f"{_GOALS}:her_l2", "Hindsight, with the straight-line distance."),
+        "her-mc": (f"{_GOALS}:her_mc", "Hindsight, and the regressed steps between goals."),
+        "her-rnd": (f"{_GOALS}:her_rnd", "Hindsight, and a bonus for novel states."),
+        "her-gail": (f"{_GOALS}:her_gail", "Hindsight, and imitation of the relabelled steps."),
     },
     "offline": {
         "improve": (f"{_OFFLINE}.improve:Improve", "Departs from the log as far as it supports."),
@@ -76,6 +86,7 @@ _MARKS = {
     "train": "random_steps",
     "imitate": "needs_actions",
     "reward": "infer",
+    "reach": "hindsight",
     "offline": "verdict",
     "evaluate": "members",
 }

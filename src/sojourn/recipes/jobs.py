@@ -131,6 +131,36 @@ def reward(
     return _launch("reward", locals())
 
 
+def reach(
+    env: options.Env,
+    *,
+    method: options.MethodChoice = None,
+    learner: Annotated[
+        str | None, Option("By default td3, or soft-q for choices.", "td3|sac|soft-q")
+    ] = None,
+    steps: options.Steps = None,
+    seconds: options.Seconds = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    init: options.Init = None,
+    image_size: options.ImageSize = None,
+    noise: options.Noise = None,
+    noise_scale: options.NoiseScale = None,
+    settings: options.Settings = None,
+    env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
+    simulator: options.Backend = "auto",
+    quiet: options.Quiet = False,
+) -> Result:
+    """Learn to reach any goal of a goal environment, with no shaped reward.
+
+    The policy that is kept is the one that most often ends at the task's own goals. With no budget
+    the run stops once it always does in a trial, or after 1,000,000 steps.
+    """
+    return _launch("reach", locals())
+
+
 def offline(
     data: options.Data = None,
     env: Annotated[

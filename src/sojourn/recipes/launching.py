@@ -25,6 +25,7 @@ _PLANNERS = {
     "imitate": "sojourn.recipes.imitation.posing:plan",
     "train": "sojourn.recipes.reinforcement:plan",
     "reward": "sojourn.recipes.rewards.posing:plan",
+    "reach": "sojourn.recipes.goals.posing:plan",
     "offline": "sojourn.recipes.offline.posing:plan",
 }
 _PATHS, _CODE = ("data", "init", "ranking"), ("env", "expert", "comparisons")

@@ -3,8 +3,11 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from io import StringIO
 from typing import Any
 
 import gymnasium
@@ -16,6 +19,8 @@ import sojourn.tasks  # noqa: F401
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
 from sojourn.simulators.dynamics import Dynamics
+
+ROBOTICS = ("PointMaze_", "AntMaze_", "AdroitHand", "HandReach", "HandManipulate")
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,11 @@ def _look_up(reference: str) -> EnvSpec | Callable[..., Any]:
         return factory
     try:
         namespace, stem, version = parse_env_id(name)
+        fetch = stem.startswith("Fetch") and f"sojourn/{stem}-v0" in gymnasium.registry
+        if namespace is None and fetch and version in (None, 4):  # its own cannot be made
+            namespace, version = "sojourn", 0
+        elif namespace is None and stem.startswith(ROBOTICS):
+            _register_robotics()
         if version is None:
             version = find_highest_version(namespace, stem)
         return gymnasium.spec(get_env_id(namespace, stem, version))
@@ -84,6 +94,13 @@ def _look_up(reference: str) -> EnvSpec | Callable[..., Any]:
             f"Unknown environment {reference!r}. {error} "
             "For your own, write module:Id or module:factory."
         ) from error
+
+
+def _register_robotics() -> None:
+    if find_spec("gymnasium_robotics") is None:
+        raise InputError("This task needs the robotics extra: pip install '.[robotics]'.")
+    with redirect_stderr(StringIO()):  # it prints news of other tasks
+        import_module("gymnasium_robotics")
 
 
 @contextmanager

@@ -89,6 +89,15 @@ class Task:
     def horizon(self) -> float:
         return self.time_limit or math.inf
 
+    @cached_property
+    def compute_reward(self) -> Any:
+        """A goal environment's, as its wrappers offer it; None for any other."""
+        env = self.make()
+        env = env.unwrapped.envs[0] if isinstance(env.unwrapped, SyncVectorEnv) else env
+        if isinstance(env, VectorEnv) or not env.has_wrapper_attr("compute_reward"):
+            return getattr(env.unwrapped, "compute_reward", None)
+        return env.get_wrapper_attr("compute_reward")
+
     @property
     def uses_mujoco(self) -> bool:
         return any(kind.__name__ == "MujocoEnv" for kind in type(self._unwrapped).__mro__)

@@ -3,6 +3,7 @@
 from sojourn.tabular.entropy import MaxEnt, maxent, soft_optimal
 from sojourn.tabular.evaluation import dualdice, fqe, mixture, td
 from sojourn.tabular.examples import gridworld, line, random_task
+from sojourn.tabular.goals import steps_to_goal, torus_grid, walled_grid, wasserstein_to_goal
 from sojourn.tabular.steps import Steps, sample
 from sojourn.tabular.task import TabularTask
 from sojourn.tabular.visitation import Visitation
@@ -21,5 +22,9 @@ __all__ = [
     "random_task",
     "sample",
     "soft_optimal",
+    "steps_to_goal",
     "td",
+    "torus_grid",
+    "walled_grid",
+    "wasserstein_to_goal",
 ]

@@ -25,7 +25,7 @@ def gridworld(side: int = 4, certainty: float = 1.0) -> TabularTask:
     chances = np.select([alignment == 1, alignment == 0], [certainty, (1 - certainty) / 2])
     paid = np.full(side**2, -1.0)
     paid[[1 + side, 1 + side * (side - 1), -1]] = -10, 1, 100
-    moves = _moves(landings[:, None], chances)
+    moves = moves_of(landings[:, None], chances)
     return TabularTask(moves, lambda _, __, then: paid[then], terminal=[side**2 - 1])
 
 
@@ -36,7 +36,7 @@ def line(reach: int = 4, divisions: int = 4) -> tuple[TabularTask, np.ndarray, n
         np.arange(-divisions, divisions + 1),
     )
     landings = (np.arange(len(x))[:, None] + u).clip(0, len(x) - 1)
-    task = TabularTask(_moves(landings[..., None], 1.0), x == 0, np.full(len(x), 1 / len(x)))
+    task = TabularTask(moves_of(landings[..., None], 1.0), x == 0, np.full(len(x), 1 / len(x)))
     return task, x / divisions, u / divisions
 
 
@@ -46,12 +46,12 @@ def random_task(
     """Each action leads to a few states drawn at random. The last `terminals` states end it."""
     rng, shape = np.random.default_rng(seed), (states, actions)
     landings = rng.integers(states, size=(*shape, successors))
-    moves = _moves(landings, rng.dirichlet(np.ones(successors), shape))
+    moves = moves_of(landings, rng.dirichlet(np.ones(successors), shape))
     start = np.append(rng.dirichlet(np.ones(states - terminals)), np.zeros(terminals))
     return TabularTask(moves, rng.normal(size=shape), start, range(states - terminals, states))
 
 
-def _moves(landings: np.ndarray, chances: Any) -> Any:
+def moves_of(landings: np.ndarray, chances: Any) -> Any:
     """From the two as `[state, action, outcome]`."""
     landings, chances = np.broadcast_arrays(landings, chances)
     states, actions, outcomes = landings.shape

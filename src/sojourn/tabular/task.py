@@ -28,8 +28,8 @@ class TabularTask:
         moves = _as_moves(transitions)
         self.states = moves.shape[1]
         self.actions = moves.shape[0] // self.states
-        self.terminal = self._mask("terminal", terminal)
-        given = self._mask("start", [start]) if np.ndim(start) == 0 else start
+        self.terminal = self.mask("terminal", terminal)
+        given = self.mask("start", [start]) if np.ndim(start) == 0 else start
         self.start = distributions("start", given, (self.states,))
         ends, rows = self.terminal.repeat(self.actions), np.arange(moves.shape[0])
         loops = sparse.csr_array((ends.astype(float), (rows, rows // self.actions)), moves.shape)
@@ -151,7 +151,7 @@ class TabularTask:
         if (stuck := among & ~reachable(chain.T, self.terminal)).any():
             raise InputError(f"From state {stuck.argmax()} this policy never terminates. {remedy}")
 
-    def _mask(self, name: str, states: Any) -> np.ndarray:
+    def mask(self, name: str, states: Any) -> np.ndarray:
         given, mask = np.asarray(states), np.zeros(self.states, bool)
         if given.dtype == bool and given.shape == mask.shape:
             return given

@@ -2,8 +2,44 @@
 
 from typing import Any
 
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
 from sojourn import tabular
+from sojourn.core.errors import unknown
+from sojourn.tabular.goals import CELLS, SIDE
+
+KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
 def gridworld(side: int = 4, certainty: float = 1.0) -> Any:
     return tabular.gridworld(side, certainty).env()
+
+
+class GoalGrid(gymnasium.Env[dict[str, np.ndarray], int]):
+    """A gridworld with the goal interface. It observes x and y, and ends at the goal."""
+
+    def __init__(self, kind: str = "walled") -> None:
+        if kind not in (kinds := ("walled", "windy", "torus")):
+            raise unknown("kind", kind, kinds)
+        torus, windy = kind == "torus", kind == "windy"
+        self.tabular = tabular.torus_grid() if torus else tabular.walled_grid(windy=windy)
+        self._inner, self.goal = self.tabular.env(), int(self.tabular.terminal.argmax())
+        self.action_space = self._inner.action_space
+        self.observation_space: Any = Dict({key: Box(0, SIDE - 1, (2,)) for key in KEYS})
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._inner.np_random = self.np_random
+        return self.observe(self._inner.reset()[0]), {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state, reward, terminated, *_ = self._inner.step(action)
+        return self.observe(state), reward, terminated, False, {"is_success": terminated}
+
+    def observe(self, state: int) -> dict[str, np.ndarray]:
+        return dict(zip(KEYS, CELLS[[state, state, self.goal]].astype(np.float32), strict=True))
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1).astype(float)

@@ -19,9 +19,18 @@ class Exploration:
     """
 
     def __init__(
-        self, actions: Actions, envs: int, step_cap: int, colour: str | float, added: float
+        self,
+        actions: Actions,
+        envs: int,
+        step_cap: int,
+        colour: str | float,
+        added: float,
+        random_share: float = 0.0,
     ) -> None:
-        """`added` is the deviation of noise on top of what the policy draws."""
+        """`added` is the deviation of noise on top of what the policy draws, and `random_share`
+        of the continuous actions ignore the policy.
+        """
+        self._random_share = random_share
         self._discrete = isinstance(actions, DiscreteActions)
         self._colour, self._added = colour, added
         length = 0 if colour in ("white", 0) else min(max(step_cap, SHORTEST), LONGEST)
@@ -39,6 +48,10 @@ class Exploration:
         if self._discrete:
             return choice.shifted(-np.log(-log_ndtr(draw.astype(float))))  # Gumbel's law
         action = choice.shifted(draw)
+        if self._random_share:
+            action = np.where(
+                rng.random((len(draw), 1)) < self._random_share, 2 * ndtr(draw) - 1, action
+            )
         return (action + self._added * draw).clip(-1, 1) if self._added else action
 
     def _draw(self, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:

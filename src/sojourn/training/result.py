@@ -28,6 +28,8 @@ class Result:
     notes: tuple[str, ...]
     verdict: Estimate | None = None
     """From `offline`: what the log says of the policy, beside the logged behaviour."""
+    success_rate: float | None = None
+    """From `reach`: the share of new episodes that end at their goal."""
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], path: Path) -> "Result":
@@ -59,6 +61,8 @@ class Result:
         figures = [f"{self.steps:,} steps", f"{self.seconds:.1f} s"]
         if self.mean_return is not None:
             figures.append(f"return {self.mean_return:.5g}")
+        if self.success_rate is not None:
+            figures.append(f"success {self.success_rate:.0%}")
         if self.distance is not None:
             figures.append(f"distance {self.distance:.3g}")
         saved = f"Saved {self.path} ({self.method}: {', '.join(figures)})"

@@ -121,7 +121,9 @@ class Run:
         if self.judge is not None and self.judge.best is not None:
             self.keep(self.judge.best)  # a run that was killed may have saved one that it forgot
             with suppress(OutOfTimeError):
-                score = mean_return(self.judge.play(self.judge.best, HEATS, self.budget.deadline))
+                if "mean_return" not in found:
+                    played = self.judge.play(self.judge.best, HEATS, self.budget.deadline)
+                    score = mean_return(played)
         result = Result(
             self.folder.path,
             self.folder.record["method"],

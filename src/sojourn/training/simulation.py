@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import numpy as np
+
 from sojourn.core.machine import cores
 from sojourn.core.step import Step
 from sojourn.learners.interface import Interactive
@@ -23,10 +25,16 @@ TRIAL_SHARE = 0.12
 
 def survey(run: Run, task: Task) -> Step:
     """A few steps of random actions, which show the scale of the observations."""
-    actions = task.spaces.actions
+    return random_play(task, run.draw_seed(), SURVEY_HORIZON, run.rng)
+
+
+def random_play(
+    task: Task, seed: int, horizon: int, rng: np.random.Generator | None = None
+) -> Step:
+    actions, draws = task.spaces.actions, rng or np.random.default_rng(seed)
     with closing(task.open(SURVEY_ENVS)) as simulator:
-        collector = Collector(simulator, actions, run.draw_seed())
-        steps = collector.collect(lambda obs, _: actions.random(run.rng, len(obs)), SURVEY_HORIZON)
+        collector = Collector(simulator, actions, seed)
+        steps = collector.collect(lambda obs, _: actions.random(draws, len(obs)), horizon)
     return steps.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
 
 
@@ -43,7 +51,12 @@ def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) 
     collector = Collector(simulator, task.spaces.actions, run.draw_seed())
     random_steps = 0 if warm else learner.random_steps()
     exploration = Exploration(
-        task.spaces.actions, simulator.size, task.step_cap, learner.colour, learner.added_noise
+        task.spaces.actions,
+        simulator.size,
+        task.step_cap,
+        learner.colour,
+        learner.added_noise,
+        learner.random_share,
     )
     return Interaction(collector, exploration, learner.horizon, random_steps, learner.overlaps)
 

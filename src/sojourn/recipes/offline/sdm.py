@@ -27,12 +27,13 @@ from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.mlp import MLP
 from sojourn.networks.modes import NOISE_LIMIT, energy_score
 from sojourn.networks.trained import Trained
+from sojourn.recipes.judging.simulation import Model
 from sojourn.recipes.offline.imagining import Imagining
 from sojourn.recipes.offline.problem import Problem, changed
 from sojourn.recipes.offline.referee import Referee
 from sojourn.training.run import Run
 
-STATE_NOISE, MOMENTUM, SCALE_RATE = 3e-4, 0.4, 0.005
+STATE_NOISE, MOMENTUM, SCALE_RATE, FEW_ACTIONS = 3e-4, 0.4, 0.005, 4
 PAPER = {
     "updates": 1_000_000,
     "batch_size": 512,
@@ -86,12 +87,13 @@ class SDMGAN(Imagining):
     compared: float = setting(0.5, "Share of a batch that the discriminator sees.", most=1)
     discriminator: tuple[int, ...] = setting((128, 128), "Widths of its layers.", least=1)
     generator_rate: float = setting(5e-4, "Adam's rate for the actor and the discriminator.")
-    warm_start: float = setting(0.15, "Share of the budget before the critics learn.", most=1)
+    warm_start: float = setting(0.2, "Share of the budget before the critics learn.", most=1)
     cloning: float = setting(10.0, "Weight of the energy score on logged actions in that time.")
     edge: float = setting(
         0.99, "Logged actions are clipped here before their atanh.", most=1 - 1e-7
     )
     easing: int = setting(0, "Updates for each tenth by which the log's share of a batch falls.")
+    verdict: Model = Model(episodes=50)  # each action costs twenty passes
 
     presets: ClassVar = {"paper": PAPER}
 
@@ -125,14 +127,11 @@ class SDMGAN(Imagining):
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> SDMState:
         states, actions = blueprint.features, blueprint.spaces.actions.size
         noise = min(self.noise_size, max(states // 2, 1))
+        # A saved policy's noise is fixed, so it is a lasting bias, which adds up over many actions.
+        probes = min(FEW_ACTIONS / actions, 1) * rng.standard_normal((self.candidates, noise), "f4")
+        network = MLP.create(rng, (states + noise, *self.hidden, actions), output_gain=0.5)
         actor = Actor(
-            MLP.create(rng, (states + noise, *self.hidden, actions), output_gain=0.5),
-            None,
-            "ranked",
-            blueprint.spaces,
-            probes=rng.standard_normal((self.candidates, noise), "f4").clip(
-                -NOISE_LIMIT, NOISE_LIMIT
-            ),
+            network, None, "ranked", blueprint.spaces, probes=probes.clip(-NOISE_LIMIT, NOISE_LIMIT)
         )
         actor = replace(blueprint.start.actor, critic=None) if blueprint.start else actor
         return SDMState(

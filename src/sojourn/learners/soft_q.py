@@ -1,0 +1,65 @@
+"""Soft Q-learning."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sojourn.core.arrays import Metrics
+from sojourn.core.errors import InputError
+from sojourn.core.settings import setting
+from sojourn.core.step import Batch
+from sojourn.learners.critics import Critics, q_values
+from sojourn.learners.interface import OffPolicy
+from sojourn.learners.perception import Tick
+from sojourn.maths.returns import n_step
+from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.trained import Trained
+
+
+class SoftQState(NamedTuple):
+    critics: Critics
+    frame: Actor
+    """An actor whose network is replaced by a critic's when it is asked for."""
+
+
+@dataclass(frozen=True)
+class SoftQ(OffPolicy):
+    """The policy is softmax(Q / temperature), and a state's value is the matching soft maximum
+    (Haarnoja et al. 2017).
+
+    That value is measured from a uniform policy's, so no entropy bonus pays for staying alive.
+    """
+
+    temperature: float = setting(0.1, "Of the softmax, in the reward's units.", least=1e-8)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
+    tau: float = setting(0.03, "How fast target networks follow.", most=1)
+    updates_per_step: float = setting(0.5, "Updates for each simulator step.")
+
+    def check(self, blueprint: Blueprint) -> None:
+        if not blueprint.spaces.discrete:
+            raise InputError("soft-q needs discrete actions. For continuous ones, use sac or td3.")
+        super().check(blueprint)
+
+    def create(self, blueprint: Blueprint, rng: np.random.Generator) -> SoftQState:
+        actor = blueprint.actor(rng, (), "relu")
+        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
+        if blueprint.start is not None:
+            twins = (actor.network.rescaled(np.float32(0), np.float32(self.temperature)),) * 2
+            critics = Critics(Trained.start(twins), twins)
+        return SoftQState(critics, actor)
+
+    def acting(self, state: SoftQState) -> Actor:
+        logits = state.critics.online[0].rescaled(np.float32(0), np.float32(1 / self.temperature))
+        return replace(state.frame, network=logits)
+
+    def learn(self, state: SoftQState, batch: Batch, tick: Tick) -> tuple[SoftQState, Metrics]:
+        backup = n_step(batch.steps, self.gamma)
+        ahead = q_values(state.critics.target, backup.next_obs).mean(0) / self.temperature
+        value = self.temperature * jax.nn.logsumexp(ahead, axis=-1, b=1 / ahead.shape[-1])
+        critics, metrics = state.critics.fit(
+            backup, value, self.learning_rate * tick.pace, self.tau
+        )
+        return state._replace(critics=critics), metrics

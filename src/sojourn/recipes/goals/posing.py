@@ -1,0 +1,80 @@
+"""From the user's arguments to a goal-reaching run. Every refusal comes before it starts."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sojourn.core.errors import InputError, unknown
+from sojourn.core.goals import Goals, Success
+from sojourn.core.settings import values
+from sojourn.core.spaces import Columns
+from sojourn.learners.interface import OffPolicy
+from sojourn.networks.policy_file import read_policy
+from sojourn.recipes.catalogue import configure, with_noise
+from sojourn.recipes.design import design, outline
+from sojourn.recipes.goals.reaching import Problem
+from sojourn.recipes.launching import Plan
+from sojourn.recipes.options import Environment, PathLike
+from sojourn.simulators.task import Task
+from sojourn.training.simulation import random_play
+
+DEFAULT = "aim"
+WHY = "Method: aim, which adds a learned distance in time steps to the sparse reward."
+RHYTHM = {"updates_per_step": 0.25, "warmup": 1000, "tau": 0.03}
+LEARNERS: dict[str, dict[str, Any]] = {
+    "td3": RHYTHM | {"hidden": (128,) * 3, "noise": 0.2, "at_random": 0.2, "saturated": 1.5},
+    "sac": RHYTHM | {"hidden": (128,) * 3, "temperature": 0.02},
+    "soft-q": RHYTHM,
+}
+SHORT_EPISODE = 50
+
+
+def plan(
+    env: Environment,
+    env_kwargs: Any,
+    dynamics: Any,
+    max_episode_steps: int | None,
+    simulator: str,
+    method: Any,
+    learner: str | None,
+    settings: Any,
+    init: PathLike | None,
+    noise: Any,
+    noise_scale: Any,
+    **shape: Any,
+) -> Plan:
+    name, reaching = configure("reach", method or DEFAULT)
+    task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    start = None if init is None else read_policy(init)
+    blueprint = design(task.spaces, task, start, shape)
+    if blueprint.remembers:
+        raise InputError("The policy given to --init has memory, which hindsight cannot relabel.")
+    task.narrow(blueprint.spaces)
+    goals = Goals.of(task.name, task.spaces.observations, task.compute_reward is not None)
+    reached = Success(task.name, goals, task.compute_reward, random_play(task, 0, 16).obs)
+    if learner or isinstance(method or DEFAULT, str):
+        reaching = replace(reaching, learner=_learner_for(task, learner))
+    reaching = configure("reach", reaching, settings)[1]
+    reaching = with_noise(name, reaching, noise, noise_scale, discrete=task.spaces.discrete)
+    reaching.learner.check(blueprint)
+    description = {
+        "method": name,
+        "env": task.description,
+        "policy": outline(blueprint),
+        "settings": values(reaching),
+    }
+    fit = partial(reaching.fit, problem=Problem(task, blueprint, goals, reached))
+    return Plan(description, [WHY] * (not method), start.columns if start else Columns(), fit)
+
+
+def _learner_for(task: Task, name: str | None) -> OffPolicy:
+    """Long episodes are finely stepped ones, which need a longer sight and steadier noise."""
+    name = name or ("soft-q" if task.spaces.discrete else "td3")
+    if name not in LEARNERS:
+        raise unknown("learner", name, LEARNERS)
+    fineness = min(max(task.step_cap // SHORT_EPISODE, 1), 8)
+    by_length: dict[str, Any] = {"gamma": 1 - 1 / (SHORT_EPISODE * min(fineness, 4))}
+    if fineness > 2:
+        by_length |= {"n_step": fineness, "colour": "pink", "horizon": 8 * fineness}
+        by_length |= {"updates_per_step": 1 / fineness}
+    return configure("train", name, LEARNERS[name] | by_length)[1]

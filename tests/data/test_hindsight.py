@@ -1,0 +1,61 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sojourn.core.goals import Goals
+from sojourn.core.observations import Field
+from sojourn.core.step import Step
+from sojourn.data.buffer import Buffer
+from sojourn.data.hindsight import Hindsight
+
+GOALS, ENVS, NEVER = Goals(range(1), range(1, 2), Field((), (1,))), 3, -1
+
+
+def filled(ends, capacity, chunk, *, succeeds=False):
+    """A goal is an episode's number and the time, so a relabelled one shows where it came from."""
+    ended = np.array(ends).reshape(-1, ENVS)
+    episode = ENVS * (ended.cumsum(0) - ended) + np.arange(ENVS)
+    achieved = 1000 * episode + np.arange(len(ended))[:, None]
+    desired = np.where(ended & succeeds, achieved + 1, NEVER)
+    obs, next_obs = (np.stack([x, desired], -1).astype("f4") for x in (achieved, achieved + 1))
+    steps = Step(obs, episode, None, next_obs, ended, ended & False)
+    source = hindsight(capacity)
+    for start in range(0, len(ended), chunk):
+        source.add(steps.map(lambda field, start=start: field[start : start + chunk]))
+    return source
+
+
+def hindsight(capacity):
+    def reached(achieved, desired):
+        return (achieved == desired)[..., 0]
+
+    shape = 4, 2, 50
+    return Hindsight(Buffer(capacity), shape, GOALS, reached, 0.8, 0.1, lambda _, batch, __: batch)
+
+
+ENDS = st.lists(st.sampled_from([False] * 4 + [True]), min_size=60, max_size=60)
+SIZES = st.integers(15, 90), st.integers(1, 5)
+
+
+@given(ENDS, *SIZES, st.booleans())
+def test_goals_come_from_later_in_the_episode_and_settle_rewards_and_ends(
+    ends, capacity, chunk, succeeds
+):
+    source = filled(ends, capacity, chunk, succeeds=succeeds)
+    steps = source.sample(np.random.default_rng(0), 4).steps.map(lambda field: field[:, 0])
+    (achieved, goal), replaced = np.moveaxis(steps.next_obs, -1, 0), steps.obs[..., 1] != NEVER
+    assert replaced.mean() > 0.6
+    assert (goal // 1000 == achieved // 1000)[replaced].all()
+    assert (goal >= achieved)[replaced].all()
+    np.testing.assert_array_equal(steps.reward, (goal == achieved) - 1)
+    time, env = steps.obs[..., 0].astype(int) % 1000, steps.action % ENVS
+    stopped = np.array(ends).reshape(-1, ENVS)[time, env]
+    expected = (goal == achieved) & any(ends) if succeeds else stopped
+    np.testing.assert_array_equal(steps.terminated, expected)
+
+
+@given(ENDS, *SIZES)
+def test_a_restored_source_draws_the_same(ends, capacity, chunk):
+    source, restored = filled(ends, capacity, chunk), hindsight(capacity)
+    restored.restore(source.snapshot())
+    np.testing.assert_equal(*(x.sample(np.random.default_rng(0), 2) for x in (source, restored)))
