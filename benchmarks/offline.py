@@ -146,11 +146,11 @@ def speed():
         settings = {"hidden": [width] * 2, "batch_size": size, "layer_norm": False}
         settings |= {"proposals": 10} if method == "cql" else {}
         settings |= {"verdict.dynamics.updates": 100, "verdict.members": 2}
-        words = "--method", method, "--seconds", 22, "--settings", json.dumps(settings)
+        words = "--method", method, "--seconds", 15, "--settings", json.dumps(settings)
         done = run("offline", data_set(SMALL), *words)
         first, *_, last = (each for each in done.metrics if each["stage"] == "learn")
         ours = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
-        theirs = d3rlpy(method, SMALL, width, size, 5)[0]["updates_per_second"]
+        theirs = d3rlpy(method, SMALL, width, size, 3)[0]["updates_per_second"]
         limit = peak_flops() / (count * 2 * size * width * (width + 14))
         rates = (f"{rate:,.0f}" for rate in (ours, theirs, limit))
         row(method, f"2x{width}", size, *rates, f"{ours / theirs:.1f}", f"{ours / limit:.0%}")

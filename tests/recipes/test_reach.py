@@ -86,7 +86,7 @@ def test_aim_goes_round_the_wall_that_stops_a_straight_line():
 def test_with_no_budget_the_command_stops_once_it_succeeds(capsys):
     assert main(["reach", "--env", "sojourn/TorusGrid-v0", "--out", "run"]) == 0
     printed = capsys.readouterr()
-    assert "Method: aim" in printed.err
+    assert "Method: her" in printed.err
     assert "success 100%" in printed.out
     assert sojourn.resume("run").steps < 50_000
 

@@ -33,7 +33,7 @@ class Potential:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     learning_rate: float = setting(1e-3, "Adam's rate.")
     step: float = setting(0.1, "What the potential may change by in one step.", least=1e-8)
-    penalty: float = setting(10.0, "On the square of any change beyond that.")
+    penalty: float = setting(100.0, "On the square of any change beyond that.")
     batch_size: int = setting(128, "Steps in an update.", least=1)
     memory: int = setting(5000, "The newest steps that stand for the policy's visitation.", least=1)
 

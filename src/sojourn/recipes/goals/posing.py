@@ -18,8 +18,8 @@ from sojourn.recipes.options import Environment, PathLike
 from sojourn.simulators.task import Task
 from sojourn.training.simulation import random_play
 
-DEFAULT = "aim"
-WHY = "Method: aim, which adds a learned distance in time steps to the sparse reward."
+DEFAULT = "her"
+WHY = "Method: her, which learns from the goals that its episodes happen to achieve."
 RHYTHM = {"updates_per_step": 0.25, "warmup": 1000, "tau": 0.03}
 LEARNERS: dict[str, dict[str, Any]] = {
     "td3": RHYTHM | {"hidden": (128,) * 3, "noise": 0.2, "at_random": 0.2, "saturated": 1.5},
@@ -73,8 +73,8 @@ def _learner_for(task: Task, name: str | None) -> OffPolicy:
     if name not in LEARNERS:
         raise unknown("learner", name, LEARNERS)
     fineness = min(max(task.step_cap // SHORT_EPISODE, 1), 8)
-    by_length: dict[str, Any] = {"gamma": 1 - 1 / (SHORT_EPISODE * min(fineness, 4))}
+    by_length: dict[str, Any] = {"gamma": 0.98}
     if fineness > 2:
-        by_length |= {"n_step": fineness, "colour": "pink", "horizon": 8 * fineness}
+        by_length = {"gamma": 0.995, "n_step": fineness, "colour": "pink", "horizon": 8 * fineness}
         by_length |= {"updates_per_step": 1 / fineness}
     return configure("train", name, LEARNERS[name] | by_length)[1]

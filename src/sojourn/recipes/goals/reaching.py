@@ -145,7 +145,7 @@ def _report(run: Run, problem: Problem) -> dict[str, Any]:
 
 
 def aim() -> Reaching:
-    return Reaching(Climb())
+    return Reaching(Climb(), task_reward=0.0)
 
 
 def her_l2() -> Reaching:

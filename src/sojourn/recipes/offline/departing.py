@@ -62,7 +62,7 @@ class Departing(IQL):
     """
 
     updates: int = setting(30_000, "The updates to make, unless a budget says.", least=1)
-    n_step: int = setting(8, "Rewards summed before bootstrapping.", least=1, most=100)
+    n_step: int = setting(8, "The most rewards summed before bootstrapping.", least=1, most=100)
     expectile: float = setting(0.9, "0.5 values the logged behaviour, and 1 its best.", most=1)
     tau: float = setting(0.02, "How fast target networks follow.", most=1)
     beta: float = setting(1.0, "How sharply the anchor prefers better actions.")

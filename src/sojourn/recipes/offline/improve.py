@@ -1,7 +1,7 @@
 """The default: a ladder of ever bolder policies, of which the log picks one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from sojourn.training.loop import Stage, run_stage
 from sojourn.training.round import policy_of
 from sojourn.training.run import Run
 
-RADII = (0.25, 0.5, 1.0, 2.0)
+RADII, SUMS_PER_EPISODE = (0.25, 0.5, 1.0, 2.0), 12
 CLONE, ANCHOR = "the clone", "the clone of the better steps"
 CLONING_SHARE, SMOOTHING = 0.12, 0.6
 """The second, over the log's steps, is the penalty on the anchor's squared weights."""
@@ -102,13 +102,16 @@ class Improve(Departing):
         if blueprint.start is not None:
             yield "the policy that was given", blueprint.start
 
-        source = self.logged(problem, problem.steps._replace(weight=merit))
+        # A sum over much of an episode would value the logged behaviour, not the best of it.
+        horizon = max(int(problem.log.recording.lengths.mean()) // SUMS_PER_EPISODE, 1)
+        learner = replace(self, n_step=min(self.n_step, horizon))
+        source = learner.logged(problem, problem.steps._replace(weight=merit))
         state = changed(self.start(run, problem), weight_penalty=np.float32(SMOOTHING / len(merit)))
-        state = self.warm_up(run, source, state)
+        state = learner.warm_up(run, source, state)
         yield ANCHOR, policy_of(self, state)
         for left, radius in zip(range(len(RADII), 0, -1), RADII, strict=True):
             if not run.has_time(referee.seconds):
                 return
-            stage = Stage("depart", self, source, share=1 / left, offers=False)
+            stage = Stage("depart", learner, source, share=1 / left, offers=False)
             state = run_stage(run, stage, changed(state, radius=np.float32(radius)))
             yield f"the policy {radius:g} deviations from the log", policy_of(self, state)

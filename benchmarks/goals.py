@@ -1,0 +1,131 @@
+"""Goal reaching on the gridworlds, the point mazes and Fetch.
+
+python -m benchmarks.goals grids|compare|long|speed
+python -m benchmarks.goals one ENV METHOD SECONDS [SEED ...]
+"""
+
+import json
+import sys
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+import sojourn
+from benchmarks.figures import figure
+from benchmarks.harness import SEEDS, make, one_per_core, row, run
+from benchmarks.peers import run_peer
+from sojourn import tabular
+from sojourn.networks.tensor_file import stored_mlp
+from sojourn.training.checkpoint import read_checkpoint
+
+METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
+WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", 16_000, 0.9
+MAZES = [f"PointMaze_{size}-v3" for size in ("UMaze", "Medium", "Large")]
+COMPARED = {"FetchReach-v4": 15, MAZES[0]: 25}
+LONG = dict.fromkeys(MAZES, 300) | {"FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
+
+
+def trials(folder):
+    rows = map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines())
+    return [each for each in rows if "failure" in each]
+
+
+def first_good(folder):
+    """The steps and seconds until a policy that succeeded in nine of ten trials was kept."""
+    good = [each for each in trials(folder) if each["kept"] and each["failure"] < 1.01 - GOOD]
+    return (f"{good[0]['steps']:,}", f"{good[0]['seconds']:.0f} s") if good else ("never", "")
+
+
+def one(env, method, seconds, *seeds, core=None):
+    for seed in seeds or [0]:
+        words = "--env", env, "--method", method, "--seconds", seconds, "--seed", seed
+        done = run("reach", *words, core=core)
+        rate = sojourn.evaluate(done.folder, env, episodes=50, seed=10_000).success_rate
+        row(env, method, seed, f"{rate:.0%}", f"{done.result['steps']:,}", *first_good(done.folder))
+
+
+def compare():
+    jobs = product(COMPARED.items(), METHODS)
+    list(one_per_core(lambda job, core: one(job[0][0], job[1], job[0][1], *SEEDS, core=core), jobs))
+
+
+def long():
+    for env, seconds in (LONG | {"FetchSlide-v4": 900}).items():
+        one(env, "her", seconds)
+
+
+def on_grid(env, method, seed, folder, steps=GRID_STEPS):
+    options = {"settings": {"hindsight": 0}, "steps": steps, "seed": seed, "quiet": True}
+    return sojourn.reach(env, method=method, out=Path(folder) / str(seed), **options)
+
+
+def grids():
+    others = [(f"sojourn/{kind}Grid-v0", "aim", 3) for kind in ("Windy", "Torus")]
+    for env, method, count in [(WALLED, name, 10) for name in METHODS[:3]] + others:
+        with tempfile.TemporaryDirectory() as folder:
+            steps = GRID_STEPS * (4 if "Windy" in env else 1)
+            runs = [on_grid(env, method, seed, folder, steps) for seed in range(count)]
+            rates = ", ".join(f"{each.success_rate:.2g}" for each in runs)
+            ranks = [f"{ranking(each)[0]:.2f}" for each in runs if (env, method) == (WALLED, "aim")]
+            row(env, method, rates, f"{np.mean([each.seconds for each in runs]):.1f} s", *ranks)
+            if ranks:
+                picture(runs[0])
+
+
+def ranking(result):
+    """How well the potential orders the states of the run's last visitation; and both, by state."""
+    state = read_checkpoint(result.path / "checkpoint.safetensors")["done"][-1]["outcome"]
+    layers = {
+        f"f.{layer}.{kind}": state[f"learner.bonus.network.model.{plural}.{layer}"]
+        for layer, (kind, plural) in product(range(3), (("weight", "weights"), ("bias", "biases")))
+    }
+    env, policy = make(WALLED).unwrapped, result.policy
+    obs = np.array([policy.spaces.observations.encode(env.observe(cell)) for cell in range(100)])
+    varies = state["observations.variance"] > 0
+    seen = (
+        varies
+        * (obs - state["observations.mean"])
+        / (state["observations.variance"] + ~varies) ** 0.5
+    )
+    potential = stored_mlp(layers, "f", 3)(seen[:, :4])[:, 0]
+    task, exploring = env.tabular, policy.actor(policy.scaler(obs)).probs
+    # An episode's visits, which unlike the discounted ones do not pile up at the goal.
+    visits = task.visitation(exploring, gamma=0.99).states * ~task.terminal
+    visits, steps = visits / visits.sum(), tabular.steps_to_goal(task, task.optimal(0.99), env.goal)
+    visited = (visits > 1e-3) | task.terminal
+    return spearmanr(-potential[visited], steps[visited])[0], potential, visits
+
+
+def picture(result):
+    with figure("aim", 2) as panels:
+        for axes, values, title in zip(
+            panels, ranking(result)[1:], ("potential", "visitation"), strict=True
+        ):
+            axes.figure.colorbar(axes.imshow(values.reshape(10, 10), origin="lower"))
+            axes.plot([-0.5, 3.5, 3.5], [2.5, 2.5, 7.5], color="white", linewidth=3)
+            axes.set_title(title)
+            for mark, y in (("S", 1), ("G", 4)):
+                axes.text(1, y, mark, color="red", ha="center", va="center")
+
+
+def speed():
+    """Steps a second of TD3 with hindsight, at one update for four steps."""
+    for env, width in product((MAZES[0], "FetchReach-v4"), (256, 64)):
+        settings = {"hidden": [width] * 2, "batch_size": width, "layer_norm": False, "n_step": 1}
+        settings |= {"updates_per_step": 0.25, "horizon": 8}
+        settings = json.dumps({f"learner.{name}": value for name, value in settings.items()})
+        done = run(
+            "reach", "--env", env, "--method", "her", "--seconds", 16, "--settings", settings
+        )
+        _, first, *_, last = (each for each in done.metrics if "critic_loss" in each)
+        ours = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+        theirs = run_peer("robotics", "sb3_her.py", env, width, 1500)[0]["steps_per_second"]
+        row(env, f"2x{width}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
+
+
+if __name__ == "__main__":
+    command, *words = sys.argv[1:]
+    globals()[command](*words)
