@@ -121,6 +121,19 @@ def test_fine_tuning_starts_from_the_skill_although_the_logs_bounds_are_not_the_
     assert min(returns) > 0.95 * sojourn.evaluate(run, corridor, episodes=50).mean_return
 
 
+def test_a_run_goes_on_from_another_and_never_ends_below_it():
+    first = learn(data := wandering())
+    assert score(learn(data, steps=200, init=first)) > score(first) - 0.05
+
+
+def test_steps_in_no_order_are_improved_on_too():
+    data = wandering()
+    order = np.random.default_rng(0).permutation(len(data["rewards"]))
+    run = learn({key: array[order] for key, array in data.items()})
+    assert score(run) > 0.5
+    assert run.verdict is None
+
+
 def test_a_diverging_run_stops_with_its_cause_and_keeps_a_sound_policy():
     settings = {"alpha": 1e4, "layer_norm": False, "tau": 1, "gamma": 0.99, "learning_rate": 1e-3}
     with pytest.raises(sojourn.TrainingError, match=r"diverged.*likely cause"):
@@ -145,8 +158,8 @@ def test_a_policy_with_memory_learns_what_the_state_alone_cannot_tell():
     rng, env = np.random.default_rng(0), partial(Cue, length=3)
     data = recording(lambda _: rng.uniform(-1, 1, 1), env, 400)
     returns = [
-        sojourn.evaluate(learn(data, history=history), env, episodes=100).mean_return
-        for history in (1, 3)
+        sojourn.evaluate(learn(data, steps=1500, **shape), env, episodes=100).mean_return
+        for shape in ({}, {"history": 3})
     ]
     assert returns[0] < 0.3 < 0.7 < returns[1]
 

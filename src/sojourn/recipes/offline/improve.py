@@ -59,8 +59,9 @@ class Improve(Departing):
     cloning: BehaviourCloning = BehaviourCloning(epochs=3)
 
     def fit(self, run: Run, problem: Problem, referee: Referee) -> Appraisal | None:
-        merit = merits(problem.log.recording, problem.steps.obs, self.elitism)
-        fallback = CLONE if merit.mean() > ALIKE else ANCHOR
+        recording = problem.log.recording
+        merit = merits(recording, problem.steps.obs, self.elitism)
+        fallback = CLONE if merit.mean() > ALIKE and not recording.thinned else ANCHOR
         ranks: dict[str, tuple[bool, float]] = {}
         for name, policy in self._ladder(run, problem, merit, referee):
             found = referee.appraise(name, policy)
@@ -73,34 +74,16 @@ class Improve(Departing):
                 run.keep(policy)
             if ANCHOR in ranks and not ranks[name][0]:
                 break  # bolder policies would only stray further
-        why = (
-            "the log rates highest"
-            if ranks[kept][0]
-            else "is safest where the log vouches for none"
-        )
+        why = "the log rates highest" if ranks[kept][0] else "is safest, as the log covers none"
         run.note(f"Kept {kept}, which {why}.")
         return appraisal
 
     def _ladder(
         self, run: Run, problem: Problem, merit: np.ndarray, referee: Referee
     ) -> Iterator[tuple[str, Policy]]:
-        blueprint, observations = problem.blueprint, problem.observations
-        known, held_out = self.cloning.split(run, problem.log.demos)
-        yield (
-            CLONE,
-            self.cloning.clone(
-                run,
-                blueprint,
-                observations,
-                known.steps,
-                held_out,
-                charged=False,
-                share=CLONING_SHARE,
-            ),
-        )
-        del known, held_out
-        if blueprint.start is not None:
-            yield "the policy that was given", blueprint.start
+        yield CLONE, self._clone(run, problem)
+        if problem.blueprint.start is not None:
+            yield "the policy that was given", problem.blueprint.start
 
         # A sum over much of an episode would value the logged behaviour, not the best of it.
         horizon = max(int(problem.log.recording.lengths.mean()) // SUMS_PER_EPISODE, 1)
@@ -115,3 +98,11 @@ class Improve(Departing):
             stage = Stage("depart", learner, source, share=1 / left, offers=False)
             state = run_stage(run, stage, changed(state, radius=np.float32(radius)))
             yield f"the policy {radius:g} deviations from the log", policy_of(self, state)
+
+    def _clone(self, run: Run, problem: Problem) -> Policy:
+        cloning = self.cloning
+        if (updates := run.budget.at_most(cloning.updates)) < cloning.updates:
+            cloning = replace(cloning, updates=updates, epochs=0)
+        known, held_out = cloning.split(run, problem.log.demos)
+        given = problem.blueprint, problem.observations, known.steps, held_out
+        return cloning.clone(run, *given, charged=False, share=CLONING_SHARE)

@@ -49,11 +49,9 @@ def plan(
 ) -> Plan:
     name, learner = configure("offline", method or "improve", settings)
     task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
-    limit = (
-        None
-        if max_episode_steps is None
-        else number("max_episode_steps", max_episode_steps, int, 1)
-    )
+    limit = max_episode_steps
+    if limit is not None:
+        limit = number("max_episode_steps", limit, int, 1)
     start = None if init is None else read_policy(init)
     recording = read_recording(data, limit, **reading)
     if recording.about.doubt and task is not None:  # its time limit may settle that
