@@ -32,7 +32,8 @@ LOGS = {
     "d3rlpy/cartpole_replay.h5": "CartPole-v0",
     "csv/acrobot_dataset.csv": "Acrobot-v1",
 }
-ABLATIONS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0", "preset=paper")
+ABLATIONS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0")
+FIXED, QUICK_MODELS = ("--steps", 12_000), "models.updates=3000"
 SMALL = OTHERS[0]
 
 
@@ -41,9 +42,11 @@ def scored(name, policy):
     return score(name, plain_return(policy, partial(environment, name), episodes))
 
 
-def one(method, name, seed=0, *settings, core=None, seconds=SECONDS, data=None, gain=1):
+def one(
+    method, name, seed=0, *settings, core=None, budget=("--seconds", SECONDS), data=None, gain=1
+):
     """Prints a row, and gives the run's score."""
-    words = ["--method", method, "--seed", seed, "--seconds", seconds, "--action-bounds", -1, 1]
+    words = ["--method", method, "--seed", seed, *budget, "--action-bounds", -1, 1]
     words += ["--settings", *settings] * bool(settings)
     done = run("offline", data or data_set(name), *words, core=core, may_diverge=True)
     policy = done.policy
@@ -54,8 +57,8 @@ def one(method, name, seed=0, *settings, core=None, seconds=SECONDS, data=None, 
     return found
 
 
-def each(jobs, seconds=SECONDS):
-    return list(one_per_core(lambda job, core: one(*job, core=core, seconds=seconds), jobs))
+def each(jobs, **options):
+    return list(one_per_core(lambda job, core: one(*job, core=core, **options), jobs))
 
 
 def rivals():
@@ -69,8 +72,8 @@ def sets():
 
 
 def ablations():
-    jobs = [("sdm-gan", SMALL, 0, setting) for setting in ABLATIONS]
-    each([("sdm-gan", SMALL), *jobs, ("sdm-wgan", SMALL)], BRIEF)
+    jobs = [("sdm-gan", SMALL, 0, QUICK_MODELS, setting) for setting in ABLATIONS]
+    each([*jobs, ("sdm-wgan", SMALL, 0, QUICK_MODELS)], budget=FIXED)
 
 
 def logs():
@@ -92,10 +95,12 @@ def scales():
             path = Path(folder) / "scaled.npz"
             np.savez(path, **{key: file[key][:] * (1000 if key in keys else 1) for key in file})
             gain = 1000 if "observations" in keys else 1
-            found = one(method, SMALL, core=core, seconds=BRIEF, data=path, gain=gain)
-            row(f"{keys[0]} times 1,000", f"{found:.1f}")
+            settings = [QUICK_MODELS] * (method == "sdm-gan")
+            found = one(method, SMALL, 0, *settings, core=core, budget=FIXED, data=path, gain=gain)
+            row(method, f"times 1,000: {keys}", f"{found:.1f}")
 
-    list(one_per_core(cell, product(LEADS, [["rewards"], ["observations", "next_observations"]])))
+    scaled = [], ["rewards"], ["observations", "next_observations"]
+    list(one_per_core(cell, product(LEADS, scaled)))
 
 
 def d3rlpy(method, name, width, batch_size, seconds, core=None):
@@ -121,7 +126,7 @@ def peers():
         report, policy = d3rlpy(method, SMALL, 256, 256, 5 * BRIEF, core)
         row(f"d3rlpy {method}", SMALL, f"{scored(SMALL, policy):.1f}", report["updates"])
 
-    each([("improve", SMALL)], BRIEF)
+    each(product(["improve"], [SMALL], SEEDS), budget=("--seconds", BRIEF))
     list(one_per_core(cell, ("td3-bc", "iql")))
 
 

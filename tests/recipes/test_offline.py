@@ -13,7 +13,9 @@ from sojourn.core.settings import values
 from sojourn.data.reader import read_recording
 from sojourn.networks.blueprint import Blueprint
 from sojourn.recipes.catalogue import configure, names
+from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.offline.improve import ANCHOR, CLONE, standings
 from sojourn.recipes.offline.problem import Problem
 from tests.toys import Cue, Painted, corridor, metrics, policy_bytes, recording, score
 
@@ -178,6 +180,21 @@ def test_a_tabular_log_is_improved_on_and_judged_by_counting():
     run = learn("log")
     assert sojourn.evaluate(run, env).mean_return == 1
     assert (run.verdict.method, run.verdict.verdict) == ("psec-td", "better")
+
+
+def test_a_clone_that_fails_early_does_not_win_by_its_narrow_interval():
+    def best(**figures):
+        names = {"clone": CLONE, "anchor": ANCHOR}
+        found = {names.get(name, name): Appraisal(*each) for name, each in figures.items()}
+        scores = standings(found, ANCHOR)
+        return max(scores, key=scores.get)
+
+    clone = 130, 50, 50, 0.9
+    assert best(clone=clone, anchor=(160, 120, 120, 0.78)) == ANCHOR
+    assert best(clone=clone, anchor=(120, 10, 10, 0.9)) == CLONE
+    assert best(anchor=(160, 20, 20, 0.9), bold=(170, 60, 60, 0.9)) == ANCHOR
+    assert best(anchor=(160, 20, 20, 0.9), bold=(170, 30, 30, 0.9)) == "bold"
+    assert best(anchor=(160, 20, 20, 0.9), bold=(900, 20, 20, 0.7)) == ANCHOR
 
 
 def test_the_papers_preset_gives_way_to_settings_beside_it():

@@ -45,8 +45,10 @@ def plan(
     default, reason = _choose_learner(task.spaces)
     name, learner = configure("train", method or default, settings)
     lone_action = not task.spaces.discrete and task.spaces.actions.size == 1
-    plain_sac = (method or default) == "sac" and start is None and "colour" not in (settings or {})
-    if noise is None and plain_sac and lone_action:
+    plain = (
+        (method or default) in ("sac", "td3") and start is None and "colour" not in (settings or {})
+    )
+    if noise is None and plain and lone_action:
         noise = "pink"  # with several actions it measured worse
     learner = with_noise(name, learner, noise, noise_scale, discrete=task.spaces.discrete)
     learner.check(blueprint)

@@ -1,6 +1,6 @@
 """The default: a ladder of ever bolder policies, of which the log picks one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -23,10 +23,11 @@ from sojourn.training.run import Run
 
 RADII, SUMS_PER_EPISODE = (0.25, 0.5, 1.0, 2.0), 12
 CLONE, ANCHOR = "the clone", "the clone of the better steps"
+GIVEN = "the policy that was given"
 CLONING_SHARE, SMOOTHING = 0.12, 0.6
 """The second, over the log's steps, is the penalty on the anchor's squared weights."""
 COVERED, CAUTION = 0.8, 0.5
-"""A policy must stay this much within the log, and is charged this share of its interval."""
+"""A policy must stay this much within the log, and pays this share of its added error."""
 ALIKE = 0.6
 """With a mean merit above this, the episodes did about equally well."""
 
@@ -62,28 +63,25 @@ class Improve(Departing):
         recording = problem.log.recording
         merit = merits(recording, problem.steps.obs, self.elitism)
         fallback = CLONE if merit.mean() > ALIKE and not recording.thinned else ANCHOR
-        ranks: dict[str, tuple[bool, float]] = {}
+        found: dict[str, Appraisal | None] = {}
         for name, policy in self._ladder(run, problem, merit, referee):
-            found = referee.appraise(name, policy)
-            if found and found.coverage >= COVERED:
-                ranks[name] = True, found.estimate - CAUTION * found.below
-            else:
-                ranks[name] = False, name == fallback
-            if max(ranks, key=ranks.__getitem__) == name:
-                kept, appraisal = name, found
+            found[name] = referee.appraise(name, policy)
+            scores = standings(found, fallback)
+            kept = max(scores, key=scores.__getitem__) if scores else fallback
+            if kept == name or len(found) == 1:
                 run.keep(policy)
-            if ANCHOR in ranks and not ranks[name][0]:
+            if ANCHOR in found and not _covered(found[name]):
                 break  # bolder policies would only stray further
-        why = "the log rates highest" if ranks[kept][0] else "is safest, as the log covers none"
+        why = "the log rates highest" if scores else "is safest, as the log covers none"
         run.note(f"Kept {kept}, which {why}.")
-        return appraisal
+        return found[kept]
 
     def _ladder(
         self, run: Run, problem: Problem, merit: np.ndarray, referee: Referee
     ) -> Iterator[tuple[str, Policy]]:
         yield CLONE, self._clone(run, problem)
         if problem.blueprint.start is not None:
-            yield "the policy that was given", problem.blueprint.start
+            yield GIVEN, problem.blueprint.start
 
         # A sum over much of an episode would value the logged behaviour, not the best of it.
         horizon = max(int(problem.log.recording.lengths.mean()) // SUMS_PER_EPISODE, 1)
@@ -106,3 +104,24 @@ class Improve(Departing):
         known, held_out = cloning.split(run, problem.log.demos)
         given = problem.blueprint, problem.observations, known.steps, held_out
         return cloning.clone(run, *given, charged=False, share=CLONING_SHARE)
+
+
+def standings(found: Mapping[str, Appraisal | None], fallback: str) -> dict[str, float]:
+    """Of the policies that the log can vouch for.
+
+    Only a departure pays for error, and only beyond the anchor's. A policy that lasts longer has
+    a wider interval for that alone, so charging the clones would favour the one that fails early.
+    """
+    rivals = {name: each for name, each in found.items() if each and _covered(each)}
+    anchor = found.get(ANCHOR)
+    if rivals and anchor and fallback == ANCHOR:
+        rivals[ANCHOR] = anchor  # a slightly lower coverage is no reason to prefer a poor clone
+    return {
+        name: each.estimate
+        - (CAUTION * (each.below - anchor.below) if anchor and name not in (CLONE, GIVEN) else 0)
+        for name, each in rivals.items()
+    }
+
+
+def _covered(found: Appraisal | None) -> bool:
+    return found is not None and found.coverage >= COVERED
