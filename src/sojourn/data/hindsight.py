@@ -81,7 +81,8 @@ class Hindsight(Source):
         replaced = rng.random(serials.shape) < share
         steps = buffer.at(serials[:, None] + buffer.envs * np.arange(window)[:, None])
         later = goals.achieved(buffer.successors(serials + buffer.envs * ahead))
-        goal = np.where(replaced[..., None], later, goals.desired(steps.obs[:, 0]))[:, None]
+        goal = goals.desired(steps.obs[:, :1]).copy()
+        np.copyto(goal[:, 0], later, where=replaced[..., None])
         goals.desired(steps.obs)[:] = goals.desired(steps.next_obs)[:] = goal
         reached = self._reached(goals.achieved(steps.next_obs), goal)
         return steps._replace(

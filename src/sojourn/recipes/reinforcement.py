@@ -45,10 +45,8 @@ def plan(
     default, reason = _choose_learner(task.spaces)
     name, learner = configure("train", method or default, settings)
     lone_action = not task.spaces.discrete and task.spaces.actions.size == 1
-    plain = (
-        (method or default) in ("sac", "td3") and start is None and "colour" not in (settings or {})
-    )
-    if noise is None and plain and lone_action:
+    plain = noise is None and start is None and "colour" not in (settings or {})
+    if plain and lone_action and (method or default) in ("sac", "td3"):
         noise = "pink"  # with several actions it measured worse
     learner = with_noise(name, learner, noise, noise_scale, discrete=task.spaces.discrete)
     learner.check(blueprint)
