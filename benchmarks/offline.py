@@ -151,7 +151,14 @@ def speed():
         settings = {"hidden": [width] * 2, "batch_size": size, "layer_norm": False}
         settings |= {"proposals": 10} if method == "cql" else {}
         settings |= {"verdict.dynamics.updates": 100, "verdict.members": 2}
-        words = "--method", method, "--seconds", 15, "--settings", json.dumps(settings)
+        words = (
+            "--method",
+            method,
+            "--seconds",
+            30 if method == "cql" else 13,
+            "--settings",
+            json.dumps(settings),
+        )
         done = run("offline", data_set(SMALL), *words)
         first, *_, last = (each for each in done.metrics if each["stage"] == "learn")
         ours = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
