@@ -109,3 +109,9 @@ def test_a_file_of_format_version_2_gives_the_actions_that_it_always_did():
     image = np.arange(144).reshape(12, 12, 1) % 3
     actions = [policy({"camera": image, "speed": [speed]})[0] for speed in (0, 0.5, 1)]
     assert actions == pytest.approx([-24.5152, 28.7361, 13.1455], abs=1e-2)
+
+
+def test_a_file_of_format_version_3_gives_the_actions_that_it_always_did():
+    policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version3.safetensors")
+    actions = policy(np.array([[1.0, -2], [-0.5, 0.3]]))
+    np.testing.assert_allclose(actions.ravel(), [-0.65971, -0.26224], atol=1e-5)
