@@ -17,7 +17,7 @@ from sojourn.data.formats.cells import decimal_mark, to_numbers
 from sojourn.data.formats.delimited import DELIMITERS, decoded, is_remark
 from sojourn.data.names import listing
 from sojourn.data.reader import SUFFIXES
-from sojourn.data.recording import Recording, closes_episode
+from sojourn.data.recording import Recording
 
 MOST_BYTES, HEADER_LINES = 2**26, 20
 RANKINGS = (("episode", "rank"), ("episode", "score"))
@@ -95,7 +95,7 @@ class _Table(NamedTuple):
 
     def episodes(self, name: str, recording: Recording, skipped: Any = ()) -> np.ndarray:
         """-1 for the words that are `skipped`."""
-        ids = list(map(_canonical, recording.ids[np.roll(closes_episode(recording.ends), 1)]))
+        ids = list(map(_canonical, recording.ids[recording.begins]))
         known = _index(ids)
         found = []
         for row, cell in enumerate(self.columns[name]):

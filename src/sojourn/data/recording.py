@@ -95,6 +95,11 @@ class Recording:
         return self.lengths.cumsum() - self.lengths
 
     @property
+    def begins(self) -> np.ndarray:
+        """For each run, whether it opens an episode."""
+        return np.roll(closes_episode(self.ends), 1)
+
+    @property
     def episodes(self) -> int:
         return int((self.ends != End.GAP).sum())
 

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import number
-from sojourn.data.recording import End, Recording, closes_episode
+from sojourn.data.recording import End, Recording
 
 NEGLIGIBLE, FADED = 1e-3, 0.05
 """No horizon goes past the first discount. A long episode is cut into pieces at the second."""
@@ -28,9 +28,8 @@ class Baseline(NamedTuple):
     @classmethod
     def of(cls, recording: Recording, gamma: float, limit: int | None) -> "Baseline":
         rewards, notes = np.asarray(recording.rewards, float), []
-        begins = np.roll(closes_episode(recording.ends), 1)
         over, lengths = recording.ends == End.TERMINAL, recording.lengths
-        whole = begins & (recording.whole | (not recording.whole.any()))
+        whole = recording.begins & (recording.whole | (not recording.whole.any()))
         if recording.thinned:
             raise InputError(
                 f"The rows of {recording.name} are not consecutive, so it shows neither where "

@@ -12,7 +12,6 @@ from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
 from sojourn.data.buffer import Buffer
-from sojourn.data.recording import closes_episode
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Valuing
 from sojourn.learners.perception import LearnerState, Tick
@@ -49,8 +48,7 @@ class Problem:
         Rewards are never shifted, since that would change what ending an episode is worth.
         """
         steps, usable = self.log.steps, self.log.has_successor | self.log.steps.terminated
-        size = abs(steps.reward).sum()
-        reward = steps.reward * (size / (steps.reward @ steps.reward) if size else 1)
+        reward = steps.reward * (abs(steps.reward).sum() / (steps.reward @ steps.reward))
         truncated = steps.truncated | (~np.roll(usable, -1) & ~steps.terminated)
         return steps._replace(reward=reward.astype(np.float32), truncated=truncated)
 
@@ -58,8 +56,7 @@ class Problem:
     def starts(self) -> np.ndarray:
         """The first row of each episode."""
         recording = self.log.recording
-        begins = np.roll(closes_episode(recording.ends), 1)
-        return recording.first_rows[begins | ~begins.any()]
+        return recording.first_rows[recording.begins | ~recording.begins.any()]
 
 
 def changed(state: State, **fields: Any) -> State:
