@@ -13,10 +13,10 @@ from sojourn.recipes.evaluation import (
     load_reward,
     record,
 )
-from sojourn.recipes.jobs import demo, imitate, offline, reach, resume, reward, train
+from sojourn.recipes.jobs import demo, ground, imitate, offline, reach, resume, reward, train
 from sojourn.training.result import Result
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Estimate",
@@ -31,6 +31,7 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "ground",
     "imitate",
     "inspect",
     "load_policy",

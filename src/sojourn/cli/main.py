@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.reward,
         sojourn.train,
         sojourn.reach,
+        sojourn.ground,
         sojourn.offline,
         sojourn.resume,
         sojourn.evaluate,

@@ -140,6 +140,10 @@ class Observations:
         """The observation as the environment gave it."""
         return nest({field.path: value for field, value in self.split(flat).items()})
 
+    def recoded(self, flat: np.ndarray, theirs: "Observations") -> np.ndarray:
+        """What `theirs` encoded, as this encodes it. Fields may lie in another order."""
+        return flat if theirs == self else self.encode(theirs.decode(flat))
+
     def shown(self, flat: np.ndarray) -> Any:
         """As `decode`, but images stay at the size to which they were shrunk, channels last."""
         fields = (

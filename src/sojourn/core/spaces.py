@@ -120,6 +120,11 @@ class Spaces:
         return isinstance(self.actions, DiscreteActions)
 
     @property
+    def idle(self) -> np.ndarray:
+        """The middle of the bounds, or the first choice."""
+        return self.actions.to_task(np.zeros(() if self.discrete else self.actions.size))
+
+    @property
     def outline(self) -> tuple[Any, ...]:
         """What a policy and a task must agree on. A clone may know only some actions or bounds."""
         shapes = {field.name: field.shape or (1,) for field in self.observations.fields}

@@ -52,6 +52,13 @@ class Demonstrations:
             spaces, steps, finals, recording.has_final, episode_of_each(recording.ends), notes
         )
 
+    @classmethod
+    def of(cls, spaces: Spaces, steps: Step) -> "Demonstrations":
+        """From transitions, episodes end to end."""
+        finals = steps.next_obs[steps.ended]
+        count, steps = len(finals), steps._replace(next_obs=None)
+        return cls(spaces, steps, finals, np.ones(count, bool), np.arange(count), ())
+
     @property
     def episodes(self) -> int:
         return int(self.episode[-1]) + 1

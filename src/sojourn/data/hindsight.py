@@ -10,7 +10,9 @@ from sojourn.core.step import Batch, Step
 from sojourn.data.buffer import Buffer
 from sojourn.data.sources import Source
 
-OPEN, CANDIDATES = -1, 4
+OPEN = -1
+STILL = 0.05
+"""An achieved goal stays put if it ends up within this share of its way to the episode's own."""
 
 
 class Hindsight(Source):
@@ -51,15 +53,21 @@ class Hindsight(Source):
             self._index()
             return
         serials = np.arange(buffer.added - failed.size, buffer.added).reshape(failed.shape)
-        self._last[serials % buffer.capacity], self._weight[serials % buffer.capacity] = OPEN, 1
+        self._last[serials % buffer.capacity] = OPEN
+        overwritten = self._moves[serials % buffer.capacity].any()
+        self._moves[serials % buffer.capacity] = False
         for last in serials[steps.ended]:
             self._close(self._firsts[last % buffer.envs], last)
+        if overwritten or steps.ended.any():
+            self._moving = np.flatnonzero(self._moves)
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
-        window, size = self._shape
-        serials = rng.integers(self.buffer.oldest, self.buffer.added, (count, CANDIDATES * size))
-        luck = rng.exponential(size=serials.shape) / self._weight[serials % self.buffer.capacity]
-        serials = np.take_along_axis(serials, luck.argpartition(size, axis=1)[:, :size], axis=1)
+        (window, size), buffer, moving = self._shape, self.buffer, self._moving
+        serials = rng.integers(buffer.oldest, buffer.added, (count, size))
+        extra = (1 - self._idle_weight) * len(moving)
+        favoured = rng.random(serials.shape) < extra / (extra + self._idle_weight * len(buffer))
+        places = rng.choice(moving, favoured.sum())
+        serials[favoured] = buffer.oldest + (places - buffer.oldest) % buffer.capacity
         return self._extend(self, Batch(self.relabelled(rng, serials, self.share, window)), rng)
 
     def recent(
@@ -96,19 +104,21 @@ class Hindsight(Source):
         serials = np.arange(last, max(first, buffer.oldest) - 1, -buffer.envs)
         self._firsts[last % buffer.envs] = last + buffer.envs
         if len(serials):
-            achieved = self.goals.achieved(buffer.successors(serials))
+            end, before = buffer.successors(serials[:1]), buffer.at(serials).obs
+            places = np.vstack([self.goals.desired(end), self.goals.achieved(before)])
+            away = np.linalg.norm(places - self.goals.achieved(end), axis=1)
             self._last[serials % buffer.capacity] = last
-            idle = self._reached(achieved, achieved[0])
-            self._weight[serials % buffer.capacity] = np.where(idle, self._idle_weight, 1)
+            self._moves[serials % buffer.capacity] = away[1:] > STILL * away[0]
 
     def _index(self) -> None:
         """Where each held step's episode ends, from the buffer alone."""
         buffer = self.buffer
-        self._last, self._weight = np.full(buffer.capacity, OPEN), np.ones(buffer.capacity, "f4")
+        self._last, self._moves = np.full(buffer.capacity, OPEN), np.zeros(buffer.capacity, bool)
         self._firsts = np.arange(buffer.envs)
         for first, length in zip(*buffer.episodes(), strict=True):
             if buffer.ends_at(last := first + buffer.envs * (length - 1)):
                 self._close(first, last)
+        self._moving = np.flatnonzero(self._moves)
 
     def cut(self) -> None:
         super().cut()

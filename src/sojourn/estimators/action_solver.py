@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sojourn.core.step import Step
-from sojourn.simulators.twin import Twin
+from sojourn.estimators.replays import Predictor, change_sizes, sensor_limits
 
 PROBE_SIZES = (0.5, 0.2, 0.05)
 """How far each unknown is nudged to measure its effect: widely at first, to see past contacts."""
@@ -22,14 +22,14 @@ class ActionSolver:
     recorded at its sensor's limit hides its true value, so its excess is an unknown too.
     """
 
-    def __init__(self, twin: Twin, steps: Step) -> None:
+    def __init__(self, twin: Predictor, steps: Step) -> None:
+        """It starts from the steps' own actions, if they have any."""
         self.simulated = self.passes = 0
         self._twin, self._actions = twin, twin.actions.size
         self._state = steps.obs[:, twin.columns].astype(float)
         self._goal = steps.next_obs[:, twin.columns].astype(float)
-        change = np.sqrt(np.mean((self._goal - self._state) ** 2, axis=0))
-        self._scale = np.where(change > 0, change, np.inf)
-        self._limits = _sensor_limits(self._goal, twin.is_velocity)
+        self._scale = change_sizes(self._state, self._goal)
+        self._limits = sensor_limits(self._goal, twin.is_velocity)
 
         saturated = (self._state <= self._limits[0]) | (self._state >= self._limits[1])
         self._clipped = np.flatnonzero(saturated.any(0))
@@ -39,7 +39,9 @@ class ActionSolver:
         )
         self._high = np.hstack([np.ones((rows, self._actions)), 4 * saturated[:, self._clipped]])
         self._unknowns = np.zeros_like(self._low)
-        self._errors = self._try(np.arange(rows), self._unknowns)
+        if steps.action is not None:
+            self._unknowns[:, : self._actions] = steps.action
+        self.errors = self._try(np.arange(rows), self._unknowns)
         self._damping = np.full(rows, 1e-3)
         pairs = np.hstack([self._state, self._goal])
         pairs /= pairs.std(0) + 1e-12
@@ -52,7 +54,7 @@ class ActionSolver:
     @property
     def miss(self) -> np.ndarray:
         """How far from its recorded successor each step lands, in typical changes of state."""
-        return np.sqrt(np.mean(self._errors**2, axis=1))
+        return np.sqrt(np.mean(self.errors**2, axis=1))
 
     def refine(self) -> None:
         """One pass over the steps that are not solved yet."""
@@ -61,8 +63,8 @@ class ActionSolver:
         rows = np.flatnonzero(self.miss > SOLVED)
         unknowns, low, high = self._unknowns[rows], self._low[rows], self._high[rows]
         jacobian = self._slopes(rows)
-        weight = ROBUST_WIDTH / _cost(self._errors[rows])
-        gradient = np.einsum("nij,ni->nj", jacobian, weight * self._errors[rows])
+        weight = ROBUST_WIDTH / _cost(self.errors[rows])
+        gradient = np.einsum("nij,ni->nj", jacobian, weight * self.errors[rows])
         free = np.where(gradient > 0, unknowns > low, unknowns < high)
         jacobian *= free[:, None]
         damping = self._damping[rows, None, None] * np.eye(unknowns.shape[1])
@@ -90,13 +92,13 @@ class ActionSolver:
         nudge = np.where(unknowns > (low + high) / 2, -size, size)[row, axis, None]
         probes = self._try(rows[row], unknowns[row] + nudge * np.eye(unknowns.shape[1])[axis])
         jacobian = np.zeros((len(rows), self._state.shape[1], unknowns.shape[1]))
-        jacobian[row, :, axis] = (probes - self._errors[rows[row]]) / nudge
+        jacobian[row, :, axis] = (probes - self.errors[rows[row]]) / nudge
         return jacobian
 
     def _propose(self, rows: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
         errors = self._try(rows, unknowns)
-        better = _cost(errors).sum(1) < _cost(self._errors[rows]).sum(1)
-        self._unknowns[rows[better]], self._errors[rows[better]] = unknowns[better], errors[better]
+        better = _cost(errors).sum(1) < _cost(self.errors[rows]).sum(1)
+        self._unknowns[rows[better]], self.errors[rows[better]] = unknowns[better], errors[better]
         return better
 
     def _try(self, rows: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
@@ -110,10 +112,3 @@ class ActionSolver:
 
 def _cost(errors: np.ndarray) -> np.ndarray:
     return np.hypot(errors, ROBUST_WIDTH)
-
-
-def _sensor_limits(states: np.ndarray, is_velocity: np.ndarray) -> np.ndarray:
-    """The low and high limit of each column. A speed that keeps hitting one value is clipped."""
-    extremes = np.stack([states.min(0), states.max(0)])
-    repeated = (states == extremes[:, None]).sum(1) > 2
-    return np.where(repeated & is_velocity & (extremes != 0), extremes, [[-np.inf], [np.inf]])

@@ -120,8 +120,8 @@ class Reward:
     def translated(self, steps: Step, spaces: Spaces) -> Step:
         """Steps that were encoded by `spaces`, as this reward encodes them."""
         ours, theirs = self.spaces.observations, spaces.observations
-        if not theirs.pixels and ours != theirs:
-            steps = steps.seen(lambda flat: ours.encode(theirs.decode(flat)))
+        if not theirs.pixels:
+            steps = steps.seen(lambda flat: ours.recoded(flat, theirs))
         if self.reads_actions and self.spaces.actions != spaces.actions:
             unit = self.spaces.actions.to_unit(spaces.actions.to_task(steps.action))
             steps = steps._replace(action=unit.reshape(steps.action.shape))

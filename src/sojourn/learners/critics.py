@@ -47,12 +47,17 @@ class Critics(NamedTuple):
 
     @classmethod
     def create(
-        cls, blueprint: Blueprint, rng: np.random.Generator, hidden: Sequence[int], layer_norm: bool
+        cls,
+        blueprint: Blueprint,
+        rng: np.random.Generator,
+        hidden: Sequence[int],
+        layer_norm: bool,
+        count: int = 2,
     ) -> "Critics":
         spaces = blueprint.spaces
         obs, actions = blueprint.features, spaces.actions.size
         sizes = (obs, *hidden, actions) if spaces.discrete else (obs + actions, *hidden, 1)
-        twins = tuple(MLP.create(rng, sizes, layer_norm=layer_norm) for _ in range(2))
+        twins = tuple(MLP.create(rng, sizes, layer_norm=layer_norm) for _ in range(count))
         return cls(Trained.start(twins), twins)
 
     @property

@@ -77,3 +77,15 @@ class PPO(OnPolicy):
         actor, acting = state.actor.descend(actor_loss, rate * tick.pace, **limits)
         state, valuing = self.fit_critic(state, steps.obs, sample.standard_return, tick)
         return state._replace(actor=actor), acting | valuing
+
+
+@dataclass(frozen=True)
+class Retraining(PPO):
+    """Starts from a policy that may be meant for another body, and so is free to leave it."""
+
+    noise: float = setting(0.25, "Deviation of continuous actions at the start.", least=1e-8)
+
+    warm_noise: ClassVar = math.inf
+
+    def pace(self, age: Array) -> Array:
+        return jnp.clip((age - 2) / 4, 0, 1)

@@ -34,6 +34,8 @@ class Delayed(Valuing):
 
     target_noise: float = setting(0.2, "Deviation of the noise that smooths value targets.")
     target_noise_limit: float = setting(0.5, "Where that noise is clipped.")
+    critics: int = setting(2, "Targets take the least of their values.", least=1, most=10)
+    costs_only: bool = setting(False, "No reward is positive, so no target value may be.")
     policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
 
     @property
@@ -43,7 +45,7 @@ class Delayed(Valuing):
 
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> TD3State:
         actor = blueprint.actor(rng, self.hidden, "relu", "tanh-gaussian", self.deviation)
-        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm)
+        critics = Critics.create(blueprint, rng, self.hidden, self.layer_norm, self.critics)
         return TD3State(Trained.start(actor), actor, critics)
 
     def step(
@@ -61,6 +63,7 @@ class Delayed(Valuing):
         )
         next_action = state.target_actor(backup.next_obs).mode().clip(-1, 1) + noise
         next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
+        next_value = jnp.minimum(next_value, 0) if self.costs_only else next_value
         next_value -= cost(next_action.clip(-1, 1)) if cost else 0
         critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
 
@@ -86,6 +89,7 @@ class TD3(OffPolicy, Delayed):
     noise: float = setting(0.1, "Deviation of the exploration noise.", least=1e-8)
     at_random: float = setting(0.0, "Share of the actions that are uniformly random.", most=1)
     saturated: float = setting(2.5, "Where the actor's output is penalised, before its tanh.")
+    effort: float = setting(0.0, "Penalty on the squared action.")
 
     @property
     def deviation(self) -> float:
@@ -104,7 +108,8 @@ class TD3(OffPolicy, Delayed):
         backup = n_step(batch.steps, self.gamma)
 
         def loss(actor: Actor, twins: Twins) -> Array:
-            value = q_values(twins[:1], backup.obs, actor(backup.obs).mode())
+            action = actor(backup.obs).mode()
+            value = q_values(twins[:1], backup.obs, action) - self.effort * (action**2).mean(-1)
             loss = self.actor_loss(value, actor, backup.obs, tick)
             if tick.origin is None:
                 # Deep in tanh's tail no gradient is left to take back an early mistake.

@@ -11,7 +11,7 @@ from sojourn.recipes.options import Option
 
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
 _JUDGING, _OFFLINE = "sojourn.recipes.judging", "sojourn.recipes.offline"
-_GOALS = "sojourn.recipes.goals.reaching"
+_GOALS, _GROUNDING = "sojourn.recipes.goals.reaching", "sojourn.recipes.grounding"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
@@ -55,6 +55,22 @@ _METHODS = {
         "her-rnd": (f"{_GOALS}:her_rnd", "Hindsight, and a bonus for novel states."),
         "her-gail": (f"{_GOALS}:her_gail", "Hindsight, and imitation of the relabelled steps."),
     },
+    "ground": {
+        "calibrate": (
+            f"{_GROUNDING}.calibration:Calibrate",
+            "Fits physics, then corrects actions.",
+        ),
+        "fit": (f"{_GROUNDING}.calibration:Fit", "Masses, friction, motors and delay, in MuJoCo."),
+        "garat": (
+            f"{_GROUNDING}.transformers:GARAT",
+            "An action transformer that imitates the log.",
+        ),
+        "gat": (f"{_GROUNDING}.transformers:GAT", "A forward model, then an inverse model."),
+        "rgat": (f"{_GROUNDING}.transformers:RGAT", "A transformer that follows a forward model."),
+        "ane": (f"{_GROUNDING}.robustness:ANE", "Noise on the actions; needs no log."),
+        "rarl": (f"{_GROUNDING}.robustness:RARL", "An adversary on the actions; needs no log."),
+        "randomize": (f"{_GROUNDING}.robustness:Randomize", "Random physics; needs no log."),
+    },
     "offline": {
         "improve": (f"{_OFFLINE}.improve:Improve", "Departs from the log as far as it supports."),
         "bc": (f"{_OFFLINE}.improve:Clone", "Clones the log; the control for the others."),
@@ -87,6 +103,7 @@ _MARKS = {
     "imitate": "needs_actions",
     "reward": "infer",
     "reach": "hindsight",
+    "ground": "needs_log",
     "offline": "verdict",
     "evaluate": "members",
 }

@@ -63,6 +63,9 @@ def train(
     reward: Annotated[
         options.PathLike | None, Option("Train on this learned reward, not the task's.", "RUN")
     ] = None,
+    grounding: Annotated[
+        options.PathLike | None, Option("Train in the simulator as `ground` changed it.", "RUN")
+    ] = None,
     method: options.MethodChoice = None,
     steps: options.Steps = None,
     seconds: options.Seconds = None,
@@ -161,6 +164,35 @@ def reach(
     return _launch("reach", locals())
 
 
+def ground(
+    data: options.Data = None,
+    env: options.OptionalEnv = None,
+    *,
+    policy: Annotated[
+        Any, Option("The policy that made the log. Without it, the log is cloned.", "RUN")
+    ] = None,
+    method: options.MethodChoice = None,
+    steps: options.Steps = None,
+    seconds: options.Seconds = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    init: Annotated[options.PathLike | None, Option("Go on from this grounding.", "RUN")] = None,
+    settings: options.Settings = None,
+    env_kwargs: options.EnvKwargs = None,
+    dynamics: options.Dynamics = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
+    simulator: options.Backend = "auto",
+    quiet: options.Quiet = False,
+    **reading: Unpack[options.ReadingOptions],
+) -> Result:
+    """Make a simulator behave like the real system, from a short log of that system.
+
+    It reports the error on held-out episodes, before and after. `train --grounding` then trains a
+    policy in the grounded simulator.
+    """
+    return _launch("ground", locals())
+
+
 def offline(
     data: options.Data = None,
     env: Annotated[
@@ -200,6 +232,7 @@ def resume(
     env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
     env_kwargs: options.EnvKwargs = None,
     expert: Annotated[Any, Option("The run's expert, if it asks for it.", "POLICY")] = None,
+    policy: Annotated[Any, Option("The run's policy, if it asks for it.", "RUN")] = None,
     ranking: Annotated[Any, Option("The run's ranking, if it has moved.", "CSV")] = None,
     comparisons: Annotated[Any, Option("The run's comparisons, if it asks.", "CSV")] = None,
     method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,

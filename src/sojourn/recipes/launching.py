@@ -26,9 +26,11 @@ _PLANNERS = {
     "train": "sojourn.recipes.reinforcement:plan",
     "reward": "sojourn.recipes.rewards.posing:plan",
     "reach": "sojourn.recipes.goals.posing:plan",
+    "ground": "sojourn.recipes.grounding.posing:plan",
     "offline": "sojourn.recipes.offline.posing:plan",
 }
-_PATHS, _CODE = ("data", "init", "ranking"), ("env", "expert", "comparisons")
+_PATHS = ("data", "init", "ranking", "grounding")
+_CODE = ("env", "expert", "comparisons", "policy")
 """Arguments that name a file, and those that may name a file or a function."""
 _BEFORE_A_SETTING = {"match": {"adapts": False}}
 """What a run whose record lacks these settings did, and must go on doing to fit its checkpoint."""

@@ -28,8 +28,8 @@ EnvKwargs: TypeAlias = Annotated[
 Dynamics: TypeAlias = Annotated[
     Mapping[str, float] | None,
     Option(
-        "Scale gravity, density, joint_friction, contact_friction, motor or mass.BODY, or delay "
-        "actions by some steps.",
+        "Scale gravity, density, joint_friction, contact_friction, motor or one part's, like "
+        "mass.BODY, or delay actions by some steps.",
         "KEY=VALUE",
         "pairs",
     ),

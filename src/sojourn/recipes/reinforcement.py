@@ -6,9 +6,11 @@ from typing import Any
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, ContinuousActions, Spaces
+from sojourn.estimators.grounding_file import checksum, read_grounding
 from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import read_reward
 from sojourn.learners.interface import Interactive
+from sojourn.learners.ppo import Retraining
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
@@ -20,6 +22,7 @@ from sojourn.simulators.task import Task
 from sojourn.training.run import Run
 
 ONLY_REPORTED = "The learned reward trains and chooses the policy. The task's own is only reported."
+RETRAINS = "Method: ppo, which is the quickest to adapt a policy to other physics."
 ON_POLICY_STEPS, OFF_POLICY_STEPS = 1_000_000, 100_000
 """The budget when none is given."""
 
@@ -34,16 +37,23 @@ def plan(
     init: PathLike | None,
     dynamics: Any = None,
     reward: PathLike | None = None,
+    grounding: PathLike | None = None,
     noise: Any = None,
     noise_scale: Any = None,
     **shape: Any,
 ) -> Plan:
     task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    grounded = None if grounding is None else read_grounding(grounding)
+    task = grounded.applied_to(task) if grounded else task
     start = None if init is None else read_policy(init)
     blueprint = design(task.spaces, task, start, shape)
     task.narrow(blueprint.spaces)
     default, reason = _choose_learner(task.spaces)
+    retrains = grounded is not None and start is not None
+    default, reason = ("ppo", RETRAINS) if retrains else (default, reason)
     name, learner = configure("train", method or default, settings)
+    if retrains and (method or default) == "ppo":
+        learner = configure("train", Retraining(), settings)[1]
     lone_action = not task.spaces.discrete and task.spaces.actions.size == 1
     plain = noise is None and start is None and "colour" not in (settings or {})
     if plain and lone_action and (method or default) in ("sac", "td3"):
@@ -56,6 +66,7 @@ def plan(
         "env": task.description,
         "policy": outline(blueprint),
         "reward_checksum": learned and learned.checksum,
+        "grounding_checksum": grounded and checksum(grounded),
         "settings": values(learner),
     }
     columns = start.columns if start else Columns()

@@ -20,6 +20,11 @@ class Outcome(NamedTuple):
     real: np.ndarray
     """False where the environment only reset and ignored the action."""
 
+    @property
+    def restarted(self) -> np.ndarray:
+        """Where nothing from before `obs` carries over."""
+        return self.terminated | self.truncated | ~self.real
+
 
 class Simulator(Protocol):
     """A batch of environments that start a new episode whenever one ends.

@@ -52,7 +52,7 @@ class Collector:
                 taken.append((_step(self._obs, label, outcome), outcome.real))
                 counts += outcome.real
                 self._obs = outcome.obs
-                self._starting = outcome.terminated | outcome.truncated | ~outcome.real
+                self._starting = outcome.restarted
         steps = join([step for step, _ in taken], np.array)
         self._waiting = []
         if len(taken) > horizon:

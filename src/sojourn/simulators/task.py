@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 import gymnasium
@@ -17,10 +17,10 @@ from sojourn.core import gymnasium_spaces
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import number
 from sojourn.core.spaces import Spaces
-from sojourn.simulators.delay import Delayed, RestorableDelayed
-from sojourn.simulators.dynamics import Dynamics
+from sojourn.simulators.dynamics import Dynamics, model_of
 from sojourn.simulators.factory import Factory
 from sojourn.simulators.interface import Restorable, Simulator
+from sojourn.simulators.linkage import Linkage, Linked, RestorableLinked, Transform
 from sojourn.simulators.native import NativeSimulator
 from sojourn.simulators.native_rules import Rules, rules_for
 from sojourn.simulators.serial import SerialSimulator
@@ -35,6 +35,15 @@ WORTH_A_WORKER = 1e-3
 PROBE_STEPS = 16
 
 
+class Alteration(Protocol):
+    """A change to a task, as a grounding makes."""
+
+    @property
+    def dynamics(self) -> Dynamics: ...
+
+    def transform(self, spaces: Spaces) -> Transform | None: ...
+
+
 class Task:
     """Knows an environment's spaces and time limit, and opens batches of it."""
 
@@ -45,19 +54,22 @@ class Task:
         max_episode_steps: int | None = None,
         backend: str = "auto",
         dynamics: Mapping[str, float] | None = None,
+        alteration: Alteration | None = None,
     ) -> None:
         if backend not in BACKENDS:
             raise unknown("simulator", backend, BACKENDS)
         if max_episode_steps is not None:
             max_episode_steps = number("max_episode_steps", max_episode_steps, int, 1)
-        self.dynamics = Dynamics.of(dynamics)
+        self._arguments = env, env_kwargs, max_episode_steps, backend, dynamics
+        given, self._alteration = Dynamics.of(dynamics), alteration
+        self.dynamics = given.then(alteration.dynamics) if alteration else given
         factory = Factory.resolve(env, env_kwargs or {}, self.dynamics)
         self.name, self._backend = factory.name, backend
         self.description = {
             "name": self.name,
             "kwargs": dict(factory.kwargs),
             "max_episode_steps": max_episode_steps,
-            "dynamics": self.dynamics.described(),
+            "dynamics": given.described(),
         }
         self.make = partial(factory, max_episode_steps)
         with closing(factory.first(max_episode_steps)) as sample:
@@ -66,14 +78,14 @@ class Task:
             self.observation_space = getattr(sample, f"{prefix}observation_space")
             self._given_spaces = self.observation_space, getattr(sample, f"{prefix}action_space")
             self.spaces = gymnasium_spaces.convert(*self._given_spaces)
-            self.spec: Any = None if dynamics else sample.spec
+            self.spec: Any = None if dynamics or alteration else sample.spec
             limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
             self.time_limit = min(limits, default=None)
             self.step_cap = self.time_limit or STEP_CAP
             self._unwrapped = sample.unwrapped
-        actions = self.spaces.actions
-        self._idle = actions.to_task(np.zeros(() if self.spaces.discrete else actions.size))
-        self._rules = rules_for(self._unwrapped) if factory.untouched else None
+        self.model, self.idle = model_of(self._unwrapped), self.spaces.idle
+        plain = factory.untouched and self.dynamics.spread == 1
+        self._rules = rules_for(self._unwrapped) if plain else None
 
     @classmethod
     def optional(
@@ -84,6 +96,11 @@ class Task:
                 f"--{'dynamics' if dynamics else 'env-kwargs'} was given without --env."
             )
         return None if env is None else cls(env, env_kwargs, limit, backend, dynamics)
+
+    def altered(self, alteration: Alteration) -> "Task":
+        task = Task(*self._arguments, alteration)
+        task.spaces, task.step_cap = self.spaces, self.step_cap
+        return task
 
     @property
     def horizon(self) -> float:
@@ -134,13 +151,15 @@ class Task:
 
         Workers take a second to start, so only a `long_lived` batch is given any unasked.
         """
-        simulator = self._open(size, cores, long_lived)
-        if not self.dynamics.delay:
+        simulator = self.open_bare(size, cores, long_lived)
+        transform = self._alteration.transform(self.spaces) if self._alteration else None
+        if not (self.dynamics.delay or transform):
             return simulator
-        delayed = RestorableDelayed if isinstance(simulator, Restorable) else Delayed
-        return delayed(simulator, self.dynamics.delay, self._idle)
+        linked = RestorableLinked if isinstance(simulator, Restorable) else Linked
+        return linked(simulator, Linkage(simulator.size, self.idle, self.dynamics.delay, transform))
 
-    def _open(self, size: int, cores: int, long_lived: bool) -> Simulator:
+    def open_bare(self, size: int, cores: int, long_lived: bool) -> Simulator:
+        """With no delay and no transform."""
         if self.vector_size:
             return VectorSimulator(self.make(), self.spaces.observations, self.step_cap)
         if self._rules is not None and self.native:

@@ -1,7 +1,10 @@
 """A copy of an environment's MuJoCo physics that can be started from any observation."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import mujoco
@@ -9,6 +12,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from sojourn.core.spaces import ContinuousActions
+from sojourn.simulators.dynamics import scale
 from sojourn.simulators.task import Task
 
 TRIAL_STEPS = 48
@@ -30,14 +34,22 @@ class Twin:
     """Where each entry of a state lies in the concatenation of qpos and qvel."""
     rest: np.ndarray
     """That concatenation at a reset, which fills in what is not observed."""
-    positions: int
     frame_skip: int
     actions: ContinuousActions
-    batch: Batch
+    model: Any
+    threads: int
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(self.model, BATCH_SIZE, self.threads)
+
+    def under(self, factors: Mapping[str, float]) -> "Twin":
+        """With its physics scaled as by `--dynamics`."""
+        return replace(self, model=scale(copy(self.model), factors))
 
     @property
     def is_velocity(self) -> np.ndarray:
-        return self.coordinates >= self.positions
+        return self.coordinates >= self.model.nq
 
     def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray:
         full = np.tile(self.rest, (len(states), 1))
@@ -45,9 +57,9 @@ class Twin:
         controls = self.actions.to_task(unit_actions)
         for start in range(0, len(full), BATCH_SIZE):
             rows = full[start : start + BATCH_SIZE]
-            used, batch = np.arange(len(rows)), self.batch
+            used, batch = np.arange(len(rows)), self._batch
             batch.reset(used, stage=mujoco.mjtStage.mjSTAGE_NONE)
-            batch.qpos[used], batch.qvel[used] = np.split(rows, [self.positions], axis=1)
+            batch.qpos[used], batch.qvel[used] = np.split(rows, [self.model.nq], axis=1)
             batch.ctrl[used] = controls[start : start + BATCH_SIZE]
             batch.step(used, nstep=self.frame_skip)
             rows[:] = np.concatenate([batch.qpos[used], batch.qvel[used]], axis=1)
@@ -59,9 +71,10 @@ def find_twin(task: Task, threads: int) -> Twin | None:
 
     Nothing is assumed of the task. A short trial shows which columns copy which coordinates, and
     the twin is kept only if it then reproduces that trial, through whatever wrappers there are.
+    It knows nothing of the task's delay.
     """
     actions = task.spaces.actions
-    if not (task.uses_mujoco and isinstance(actions, ContinuousActions)) or task.dynamics.delay:
+    if not (task.uses_mujoco and isinstance(actions, ContinuousActions)):
         return None
     with closing(task.make()) as env:
         model, frame_skip = env.unwrapped.model, env.unwrapped.frame_skip
@@ -75,8 +88,8 @@ def find_twin(task: Task, threads: int) -> Twin | None:
     coordinates = np.flatnonzero(copies.any(1))
     if not len(coordinates):
         return None
-    columns, batch = copies.argmax(1)[coordinates], Batch(model, BATCH_SIZE, threads)
-    twin = Twin(columns, coordinates, before[0], model.nq, frame_skip, actions, batch)
+    columns = copies.argmax(1)[coordinates]
+    twin = Twin(columns, coordinates, before[0], frame_skip, actions, model, threads)
     predicted = twin.successors(before[:, coordinates], plan)
     return twin if _close(predicted, after[:, coordinates]).all(1).mean() > 0.9 else None
 

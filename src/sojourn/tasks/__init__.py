@@ -9,6 +9,7 @@ _TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "MazeGapRight": ("maze:Maze", 100, {"gap": "right"}),
     "Ant": ("ant:Ant", 500, {"disabled": False}),
     "DisabledAnt": ("ant:Ant", 500, {"disabled": True}),
+    "Minitaur": ("minitaur:Minitaur", 500, {}),
     "Line": ("line:Line", 20, {}),
     "Gridworld": ("grids:gridworld", 1000, {}),
     "WalledGrid": ("grids:GoalGrid", 100, {"kind": "walled"}),

@@ -48,6 +48,7 @@ class Stage:
     """Ends the stage early."""
     offers: bool = True
     """Whether its policies may become the run's."""
+    trial_spacing: float = 1 / 15
     track_observations: bool = False
     """Keep updating the observations' statistics."""
     holdout: Holdout | None = None
@@ -87,7 +88,7 @@ class _Loop:
         self._trials = None
         if acting and run.judge and stage.offers:
             self._trials = TrialSchedule(
-                run.judge, acting.horizon * acting.collector.simulator.size
+                run.judge, acting.horizon * acting.collector.simulator.size, stage.trial_spacing
             )
         self._policy = self._latest_policy()
         run.journal.pick_up(run, self)

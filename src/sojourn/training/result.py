@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sojourn.core.estimate import Estimate
 
 if TYPE_CHECKING:
+    from sojourn.estimators.grounding import Grounding
     from sojourn.estimators.reward import Reward
     from sojourn.networks.policy import Policy
 
@@ -30,6 +31,11 @@ class Result:
     """From `offline`: what the log says of the policy, beside the logged behaviour."""
     success_rate: float | None = None
     """From `reach`: the share of new episodes that end at their goal."""
+    error_before: float | None = None
+    error_after: float | None = None
+    """From `ground`: on held-out episodes of the log, in typical changes of state."""
+    parameters: dict[str, dict[str, Any]] | None = None
+    """Where `ground` fitted the physics: each `estimate`, `low`, `high` and `determined`."""
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], path: Path) -> "Result":
@@ -54,6 +60,12 @@ class Result:
 
         return read_reward(self.path)
 
+    @property
+    def grounding(self) -> "Grounding":
+        from sojourn.estimators.grounding_file import read_grounding
+
+        return read_grounding(self.path)
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -65,5 +77,7 @@ class Result:
             figures.append(f"success {self.success_rate:.0%}")
         if self.distance is not None:
             figures.append(f"distance {self.distance:.3g}")
+        if self.error_after is not None:
+            figures.append(f"error {self.error_before:.3g} to {self.error_after:.3g}")
         saved = f"Saved {self.path} ({self.method}: {', '.join(figures)})"
         return saved if self.verdict is None else f"{saved}\n{self.verdict}"

@@ -53,6 +53,8 @@ class Run:
     """Of the policy that is saved."""
     reserve: float = 0.0
     """Seconds that the recipe needs after its last stage."""
+    keeps_policy: bool = True
+    """False where the policies that it trains are only means to something else."""
 
     def note(self, text: str) -> None:
         """Tell the user, and keep it in the run's record."""
@@ -153,7 +155,8 @@ class Run:
             self.judge.restore(saved["judge"])
 
     def keep(self, policy: Policy) -> None:
-        save_policy(replace(policy, columns=self.columns), self.folder.path / POLICY_FILE.name)
+        if self.keeps_policy:
+            save_policy(replace(policy, columns=self.columns), self.folder.path / POLICY_FILE.name)
 
     def keep_reward(self, reward: Reward) -> None:
         save_reward(replace(reward, columns=self.columns), self.folder.path / REWARD_FILE.name)

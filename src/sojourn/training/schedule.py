@@ -20,6 +20,8 @@ FAR = 1.0
 class TrialSchedule:
     judge: Judge
     steps_per_round: int
+    spacing: float
+    """The least wait, as a share of the steps so far."""
     last_trial: int = 0
     last_progress: int = 0
 
@@ -30,7 +32,7 @@ class TrialSchedule:
         """Trials are spaced to take a small share of the simulation, and thin out with time."""
         # Large rounds mean cheap steps, beside which a trial is dear.
         heats = 32 if self.steps_per_round >= 1024 else 1.5
-        wait = max(FEWEST_STEPS_BETWEEN_TRIALS, heats * self.judge.heat_steps, steps / 15)
+        wait = max(FEWEST_STEPS_BETWEEN_TRIALS, heats * self.judge.heat_steps, steps * self.spacing)
         return steps - self.last_trial >= wait
 
     def tried(self, steps: int) -> None:

@@ -109,6 +109,7 @@ class Reaching:
             source,
             acting,
             until=lambda: stops and judge.best_loss < HASTE,
+            trial_spacing=1 / 8,  # success is all or nothing, so races tie and run long
             track_observations=start is None,
         )
         run_stage(run, stage, State(scale, state))

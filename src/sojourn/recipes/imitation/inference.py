@@ -47,7 +47,8 @@ def _solve(run: Run, arena: Arena, passes: int) -> dict[str, Any] | None:
     steps_allowed, rows = BUDGET_SHARE * run.budget.steps_left, len(target.obs)
     cost_of_pass = task.spaces.actions.size + 3
     count = int(min(rows, MOST_ROWS, steps_allowed / (3 * cost_of_pass)))
-    twin = find_twin(task, cores()) if passes and count >= min(rows, FEWEST_ROWS) else None
+    worth_it = passes and count >= min(rows, FEWEST_ROWS) and not task.dynamics.delay
+    twin = find_twin(task, cores()) if worth_it else None
     if twin is None:
         return None
     run.note(
@@ -57,7 +58,7 @@ def _solve(run: Run, arena: Arena, passes: int) -> dict[str, Any] | None:
     chosen = np.sort(run.rng.choice(count if arena.blueprint.remembers else rows, count, False))
     steps = target.map(lambda field: field[chosen])
     deadline = time.monotonic() + BUDGET_SHARE * run.budget.seconds_left
-    solver, earlier = ActionSolver(twin, steps), np.inf
+    solver, earlier = ActionSolver(twin, steps._replace(action=None)), np.inf
     for _ in range(passes):
         started = time.monotonic()
         solver.refine()

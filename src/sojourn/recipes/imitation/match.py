@@ -2,17 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
-import jax.numpy as jnp
-
-from sojourn.core.arrays import Array
 from sojourn.core.settings import discount, setting
 from sojourn.core.step import Step
 from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.inverse_model import InverseModel
 from sojourn.learners.anchored import Anchored
-from sojourn.learners.ppo import PPO
+from sojourn.learners.ppo import Retraining
 from sojourn.recipes.imitation.adversarial import Adversarial
 from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.inference import Inferring, InferringState, solve_actions
@@ -34,16 +30,9 @@ SECONDS_TO_CLONE, SECONDS_TO_PRACTISE = 1.0, 5.0
 
 
 @dataclass(frozen=True)
-class Adapting(PPO):
-    """Starts from a clone that may be meant for another body, and so is free to leave it."""
-
+class Adapting(Retraining):
     gamma: float = discount(0.98)
     noise: float = setting(0.0, "Deviation of the actions at the start; 0 is half of the clone's.")
-
-    warm_noise: ClassVar = math.inf
-
-    def pace(self, age: Array) -> Array:
-        return jnp.clip((age - 2) / 4, 0, 1)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The stage in which a learner acts in the task, with the demonstrations beside each batch."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,7 @@ def practise(
     end_weight: int = 0,
     *,
     own: Source | None = None,
+    length: float = math.inf,
     share: float = 1.0,
     until: Callable[[], bool] | None = None,
 ) -> State:
@@ -43,5 +45,5 @@ def practise(
     if learner.clones and blueprint.remembers:
         shown = learner.replay(Buffer.holding(arena.target), blueprint, own.updates, shape[1])
     source = Compared(own, arena.target, shape, end_weight, shown, blueprint.time_scales)
-    stage = Stage("match", outer, source, acting, share=share, until=until)
+    stage = Stage("match", outer, source, acting, length, share=share, until=until)
     return run_stage(run, stage, State(arena.observations, state))

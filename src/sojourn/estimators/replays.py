@@ -1,0 +1,104 @@
+"""Replaying a log's actions in a simulator, from the log's own states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from sojourn.core.step import Step
+
+
+class Predictor(Protocol):
+    """Gives the successor of any state. A state is some `columns` of an observation."""
+
+    @property
+    def columns(self) -> np.ndarray: ...
+
+    @property
+    def is_velocity(self) -> np.ndarray: ...
+
+    @property
+    def actions(self) -> Any: ...
+
+    def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray: ...
+
+
+def delayed(steps: Step, delay: int) -> Step:
+    """Steps end to end, each with the action that takes effect in it. At first that is idle."""
+    rows = np.arange(len(steps.obs))
+    first = np.maximum.accumulate(rows * np.roll(steps.ended, 1))
+    action = steps.action[np.maximum(rows - delay, 0)]
+    action[rows - delay < first] = 0
+    return steps._replace(action=action)
+
+
+@dataclass(frozen=True)
+class Replays:
+    """Stretches of a log, as `[time, stretch]` steps. An episode's end cuts some short."""
+
+    steps: Step
+    valid: np.ndarray
+    columns: np.ndarray
+    limits: np.ndarray
+    scale: np.ndarray
+    """The size of a typical step's change, for each entry of a state."""
+
+    @classmethod
+    def of(cls, log: Step, predictor: Predictor, span: int, most_steps: int) -> "Replays":
+        """They do not overlap, and are spread evenly over the log."""
+        firsts = np.arange(0, len(log.obs), span)
+        count = min(len(firsts), max(most_steps // span, 1))
+        firsts = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
+        rows, ends = firsts + np.arange(span)[:, None], np.flatnonzero(log.ended)
+        lasts = np.append(ends, len(log.obs) - 1)[np.searchsorted(ends, firsts)]
+        before, after = log.obs[:, predictor.columns], log.next_obs[:, predictor.columns]
+        return cls(
+            log.map(lambda field: field[np.minimum(rows, lasts)]),
+            rows <= lasts,
+            predictor.columns,
+            sensor_limits(after, predictor.is_velocity),
+            change_sizes(before, after),
+        )
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.steps.obs[0][:, self.columns].astype(float)
+
+    def misses(
+        self,
+        predictor: Predictor,
+        starts: np.ndarray,
+        change: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """`[1 + time, stretch, state]`, in typical changes; the first is that of `starts`.
+
+        `change` turns an observation and its logged action into the action that is simulated.
+        """
+        states = [starts]
+        for obs, action in zip(self.steps.obs.copy(), self.steps.action, strict=True):
+            obs[:, self.columns] = states[-1].clip(*self.limits)
+            states.append(
+                predictor.successors(states[-1], change(obs, action) if change else action)
+            )
+        logged = np.concatenate([self.steps.obs[:1], self.steps.next_obs])[..., self.columns]
+        misses = (np.clip(states, *self.limits) - logged) / self.scale
+        misses[1:][~self.valid] = 0
+        return misses
+
+    def error(self, misses: np.ndarray) -> float:
+        """How far the replayed states lie from the logged ones, in typical changes of one step."""
+        return float(np.sqrt(np.mean(misses[1:][self.valid] ** 2, axis=-1)).mean())
+
+
+def change_sizes(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Infinite for an entry that never changes, so that it counts for nothing."""
+    change = np.sqrt(np.mean((after - before) ** 2, axis=0))
+    return np.where(change > 0, change, np.inf)
+
+
+def sensor_limits(states: np.ndarray, is_velocity: np.ndarray) -> np.ndarray:
+    """The low and high limit of each column. A speed that keeps hitting one value is clipped."""
+    extremes = np.stack([states.min(0), states.max(0)])
+    repeated = (states == extremes[:, None]).sum(1) > 2
+    return np.where(repeated & is_velocity & (extremes != 0), extremes, [[-np.inf], [np.inf]])

@@ -1,0 +1,98 @@
+"""Fitting the physics, and the default method, which builds on that."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from sojourn.core.errors import InputError
+from sojourn.estimators.curves import Curve, paired
+from sojourn.estimators.grounding import Grounding, Transformer
+from sojourn.estimators.identification import Identification, Parameter
+from sojourn.maths.moments import Moments
+from sojourn.recipes.grounding.method import WHOLE_RANGE, Method, has_range
+from sojourn.recipes.grounding.problem import Problem, Workshop
+from sojourn.recipes.grounding.solving import solve
+from sojourn.recipes.grounding.transformers import GARAT
+from sojourn.simulators.dynamics import DELAY, Dynamics
+
+TIME_SHARE, SOLVED_STEPS = 0.6, 4000
+GAIN = 0.05
+"""The relative fall in the held-out error that earns a change its place."""
+
+
+@dataclass(frozen=True)
+class Fit(Identification, Method):
+    def check(self, problem: Problem, name: str) -> None:
+        if problem.twin is None:
+            raise InputError(
+                f"{name} replays the log in a MuJoCo model, so the observations must hold its "
+                "positions and velocities, and the actions must be its controls. "
+                f"{problem.task.name}'s do not. Leave out --method, or use garat."
+            )
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        """It fits afresh, and drops any transformer that made up for the physics."""
+        run, twin, blank = shop.run, shop.problem.twin, Grounding(start.spaces)
+        assert twin is not None
+        spared = (1 - TIME_SHARE) * run.seconds_to_learn
+
+        def afford(steps: int) -> bool:
+            run.budget.spent_steps += steps
+            run.display.show("fit", None, [f"{run.budget.spent_steps:,} steps"])
+            return run.budget.steps_left > 0 and run.seconds_to_learn >= spared
+
+        log = shop.as_applied(shop.known, blank)
+        fitted = run.once(lambda: self.estimate(twin, log, afford))
+        parameters = {name: Parameter(*each) for name, each in fitted.items()}
+        shop.found["parameters"] = {name: each._asdict() for name, each in parameters.items()}
+        moved = {
+            name: each for name, each in parameters.items() if each.estimate != (name != DELAY)
+        }
+        for name, (estimate, low, high, _) in moved.items():
+            unit = "steps" if name == DELAY else "times the simulator's"
+            run.note(f"{name}: {estimate:.4g} {unit} (95% interval {low:.4g} to {high:.4g}).")
+        if loose := [name for name, each in parameters.items() if not each.determined]:
+            run.note(f"The log does not determine: {', '.join(loose)}.")
+        return replace(blank, dynamics=Dynamics.of({name: moved[name].estimate for name in moved}))
+
+
+@dataclass(frozen=True)
+class Correction(Method):
+    """Solves each logged step for its best action, and regresses the changes."""
+
+    curve: Curve = Curve(weight_penalty=0.05)
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        steps, best, *_ = solve(shop, start, SOLVED_STEPS)
+        inputs = paired(steps.obs, steps.action, shop.spaces.actions)
+        scaler = Moments.of(inputs).scaler()
+        network = shop.fitted(self.curve, scaler(inputs), (best - steps.action) / WHOLE_RANGE)
+        return replace(start, transformer=Transformer(scaler, network, WHOLE_RANGE), noise=0.0)
+
+
+@dataclass(frozen=True)
+class Calibrate(Method):
+    """Fits the physics where it can, then corrects the actions for what is left.
+
+    Each is kept only if it lowers the error on the held-out episodes.
+    """
+
+    fit: Fit = Fit()
+    correction: Correction = Correction()
+    garat: GARAT = GARAT(keeps_noise=False)
+
+    takes_choices: ClassVar = True
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        methods: dict[str, Method] = {"fit": self.fit} if shop.problem.twin else {}
+        ranged = has_range(shop.spaces)
+        methods |= {"correction": self.correction} if ranged else {"garat": self.garat}
+        best, least = start, shop.error(start)
+        for name, method in methods.items():
+            if name != "fit" and not shop.shows_gap(least):
+                break
+            error = shop.error(tried := method.ground(shop, best))
+            if kept := error < (1 - GAIN) * least:
+                best, least = tried, error
+            verdict = "kept" if kept else "left out"
+            shop.run.note(f"With {name} the held-out error is {error:.3g}, so it is {verdict}.")
+        return best

@@ -1,0 +1,36 @@
+"""What a grounding method is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from sojourn.core.errors import InputError
+from sojourn.core.spaces import ContinuousActions, Spaces
+from sojourn.estimators.grounding import Grounding
+from sojourn.recipes.grounding.problem import Problem, Workshop
+
+WHOLE_RANGE = 2.0
+"""The reach that lets a transformer turn any action into any other."""
+
+
+class Method(ABC):
+    """Subclasses are frozen dataclasses of settings."""
+
+    needs_log: ClassVar = True
+    takes_choices: ClassVar = False
+    """Whether the actions may be discrete or unbounded."""
+
+    def check(self, problem: Problem, name: str) -> None:
+        """Refuse a problem that cannot work, before the run starts."""
+        if not (self.takes_choices or has_range(problem.task.spaces)):
+            raise InputError(
+                f"{name} needs bounded continuous actions, but {problem.task.name}'s are "
+                f"{problem.task.spaces.actions}. Use garat or rgat."
+            )
+
+    @abstractmethod
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        """`start`, with whatever this method makes in place of what it had of that."""
+
+
+def has_range(spaces: Spaces) -> bool:
+    return isinstance(spaces.actions, ContinuousActions) and spaces.actions.bounded

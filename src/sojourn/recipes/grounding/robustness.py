@@ -1,0 +1,86 @@
+"""Groundings that use no log. They make the simulator harder, in the hope of covering the gap."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from sojourn.core.errors import InputError
+from sojourn.core.settings import setting
+from sojourn.estimators.grounding import Grounding
+from sojourn.learners.interface import Interactive
+from sojourn.learners.ppo import Retraining
+from sojourn.networks.blueprint import Blueprint
+from sojourn.recipes.design import design
+from sojourn.recipes.grounding.method import Method
+from sojourn.recipes.grounding.problem import Problem, Workshop
+from sojourn.recipes.grounding.steering import Driver, SteeredTask
+from sojourn.recipes.trainee import Trainee
+
+DUEL_STEPS = 400_000
+"""Of both players together, when no budget is given."""
+
+
+@dataclass(frozen=True)
+class ANE(Method):
+    """An envelope of noise on the actions (Jakobi et al. 1995)."""
+
+    noise: float = setting(0.2, "Its deviation, where the actions span -1 to 1.")
+
+    needs_log: ClassVar = False
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        return replace(start, noise=self.noise)
+
+
+@dataclass(frozen=True)
+class Randomize(Method):
+    """Other masses, frictions and motors in each episode (Peng et al. 2018)."""
+
+    spread: float = setting(1.5, "The largest factor, up or down.", least=1, most=100)
+
+    needs_log: ClassVar = False
+    takes_choices: ClassVar = True
+
+    def check(self, problem: Problem, name: str) -> None:
+        if problem.task.model is None:
+            raise InputError(
+                f"{name} changes a MuJoCo model, and {problem.task.name} has none. Use ane or rarl."
+            )
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        return replace(start, dynamics=replace(start.dynamics, spread=self.spread))
+
+
+@dataclass(frozen=True)
+class RARL(Method):
+    """An adversary that nudges the actions, trained in turns with the agent (Pinto et al. 2017).
+
+    The grounding is the last adversary, which stays as it is while `train` runs.
+    """
+
+    reach: float = setting(0.2, "The largest nudge, where the actions span -1 to 1.", most=2)
+    rounds: int = setting(3, "The adversary's turns. The agent has those between.", least=1)
+    adversary: Interactive = Retraining(epochs=4, learning_rate=1e-3, noise=0.6)
+    agent: Interactive = Retraining()
+
+    needs_log: ClassVar = False
+
+    def ground(self, shop: Workshop, start: Grounding) -> Grounding:
+        run, policy, grounding = shop.run, shop.problem.policy, start
+        run.budget.default_to(DUEL_STEPS)
+        adversary = None
+        # An agent that is given needs no first turn.
+        for left in range(2 * self.rounds - (policy is not None), 0, -1):
+            if left % 2 == 0:
+                task = shop.task(grounding)
+                trainee = Trainee(run, task, design(task.spaces, task, policy, {}), self.agent)
+                policy = trainee.train(None, 1 / left, judged=False)
+                continue
+            assert policy is not None
+            steered = SteeredTask(
+                shop.task(start), Driver(policy, 0), self.reach, lambda _, outcome: -outcome.reward
+            )
+            blueprint = Blueprint(steered.spaces, start=adversary, envs=steered.vector_size)
+            trainee = Trainee(run, steered, blueprint, self.adversary)
+            adversary = trainee.train(None, 1 / left, judged=False)
+            grounding = replace(start, transformer=steered.transformer(adversary))
+        return grounding

@@ -1,0 +1,58 @@
+"""The best that any change of action could do, found step by step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.step import Step
+from sojourn.estimators.action_solver import ActionSolver
+from sojourn.estimators.grounding import Grounding
+from sojourn.recipes.grounding.problem import Workshop
+
+PASSES, AT_BOUND = 3, 0.999
+MOSTLY, OFTEN, STEADY = 0.5, 0.2, 0.2
+"""A gap cannot be closed if this share of it is left, and either this share of the steps press
+against a bound, or what is left correlates this much from step to step. Noise does neither."""
+
+
+class Solved(NamedTuple):
+    steps: Step
+    best: np.ndarray
+    """For each step, the permitted action with which the simulator comes closest to the log."""
+    left: float
+    pressing: float
+    steadiness: float
+
+    @property
+    def obstacle(self) -> str | None:
+        if self.left < MOSTLY or (self.pressing < OFTEN and self.steadiness < STEADY):
+            return None
+        cause = "The real system moves in ways that the actions do not control"
+        if self.pressing >= OFTEN:
+            cause = f"In {self.pressing:.0%} of steps it would take an action beyond the bounds"
+        return (
+            f"No permitted action can close this gap: the best for each step leaves {self.left:.0%}"
+            f" of it. {cause}, so the simulator's physics must change."
+        )
+
+
+def solve(shop: Workshop, grounding: Grounding, most_steps: int) -> Solved:
+    run, predictor = shop.run, shop.predictor(grounding)
+    steps = shop.as_applied(shop.known, grounding).map(lambda field: field[:most_steps])
+
+    def work() -> dict[str, np.ndarray]:
+        solver = ActionSolver(predictor, steps)
+        before = solver.miss.mean()
+        while solver.passes < PASSES and (solver.passes == 0 or run.budget.seconds_left > 2):
+            solver.refine()
+        run.budget.spent_steps += solver.simulated * (shop.problem.twin is not None)
+        errors = np.sign(solver.errors) * np.sqrt(abs(solver.errors))  # jolts would drown the rest
+        figures = [
+            solver.miss.mean() / (before + 1e-12),
+            ((abs(solver.action) > AT_BOUND) & (solver.action * steps.action > 0)).any(1).mean(),
+            np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) + 1e-12),
+        ]
+        return {"best": solver.action, "figures": np.array(figures)}
+
+    found = run.once(work)
+    return Solved(steps, found["best"], *found["figures"].tolist())

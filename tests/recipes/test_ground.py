@@ -1,0 +1,251 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TimeLimit
+
+import sojourn
+from sojourn.cli.main import main
+from sojourn.estimators.grounding_file import read_grounding
+from sojourn.grounding import Grounded
+from sojourn.simulators.task import Task
+from tests.toys import recording
+
+POLE = "InvertedPendulum-v5"
+SHORT_ROUNDS = {"horizon": 16, "batch_size": 128, "learning_rate": 3e-3}
+SLIDER = """<mujoco><option timestep="0.02" gravity="0 0 0"/><worldbody>
+<body name="sled"><joint name="rail" type="slide" axis="1 0 0" damping="2" stiffness="20"/>
+<geom size="0.1" mass="1" contype="0" conaffinity="0"/></body>
+<body name="idler" pos="0 1 0"><joint name="bearing" damping="1"/>
+<geom size="0.1" mass="1" contype="0" conaffinity="0"/></body></worldbody>
+<actuator><motor name="drive" joint="rail" gear="10" ctrlrange="-1 1"/></actuator></mujoco>"""
+
+
+class Barge(gymnasium.Env):
+    """A black box. The action moves it along a canal, and nothing controls its sideways drift."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, power=1.0, current=0.0, drift=0.02, choices=None):
+        self.power, self.current, self.drift, self.choices = power, current, drift, choices
+        self.action_space = Discrete(3, start=4) if choices else Box(0, 4, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-1, 1, 2)
+        return self.place, {}
+
+    def step(self, action):
+        push = self.choices[action - 4] if self.choices else action[0] / 2 - 1
+        self.place = self.place + np.array([0.3 * (self.power * push + self.current), self.drift])
+        return self.place, -abs(self.place[0]), False, False, {}
+
+
+def barge(**options):
+    return TimeLimit(Barge(**options), 20)
+
+
+def wandering(env, episodes=30, **options):
+    space, rng = env().action_space, np.random.default_rng(0)
+
+    def act(obs):
+        if isinstance(space, Discrete):
+            return int(rng.integers(4, 7))
+        return np.clip(2 - 0.5 * obs[:1] + rng.normal(0, 1, 1), 0, 4)
+
+    return recording(act, env, episodes, **options)
+
+
+def ground(log, env=barge, **options):
+    return sojourn.ground(log, env, **{"steps": 8000, "quiet": True} | options)
+
+
+def mismatch(env, real):
+    """How far apart one step takes them, over many starts and actions."""
+    misses = []
+    for seed in range(100):
+        env.action_space.seed(seed)
+        action = env.action_space.sample()
+        env.reset(seed=seed), real.reset(seed=seed)
+        misses.append(abs(env.step(action)[0] - real.step(action)[0])[0])
+    return np.mean(misses)
+
+
+def pole_log(dynamics, noise=0.0, env=POLE, **options):
+    rng = np.random.default_rng(0)
+
+    def wobble(obs):
+        return rng.uniform(-1, 1, 1) + (
+            obs @ [0.3, 8, 0.6, 1] if "env_kwargs" not in options else 0
+        )
+
+    limits = {"episodes": 8, "max_episode_steps": 60, "dynamics": dynamics}
+    sojourn.record(wobble, env, out="real.npz", **limits, **options)
+    log = dict(np.load("real.npz"))
+    errors = noise * log["observations"].std(0) * rng.normal(size=(len(log["actions"]) + 1, 4))
+    log["observations"] += errors[:-1]
+    log["next_observations"] += errors[1:]
+    return log
+
+
+WEAK = partial(barge, power=0.5, current=0.3)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "left"),
+    [
+        (None, {}, 0.15),
+        ("gat", {}, 0.2),
+        ("rgat", {"settings": {f"learner.{k}": v for k, v in SHORT_ROUNDS.items()}}, 0.4),
+        (
+            "garat",
+            {
+                "steps": 24_000,
+                "settings": {f"game.learner.{k}": v for k, v in SHORT_ROUNDS.items()}
+                | {"keeps_noise": False},
+            },
+            0.4,
+        ),
+    ],
+)
+def test_a_black_box_comes_to_move_like_the_real_system(method, options, left):
+    run = ground(wandering(WEAK), method=method, **options)
+    assert mismatch(Grounded(barge(), run), WEAK()) < left * mismatch(barge(), WEAK())
+    assert run.error_after < left * run.error_before
+    assert not any("No permitted action" in note for note in run.notes)
+    assert not (run.path / "policy.safetensors").exists()
+
+
+def test_crossed_wires_among_choices_are_found():
+    sim, real = (partial(barge, choices=each) for each in [(-1, 0, 1), (1, 0, -1)])
+    settings = {f"learner.{k}": v for k, v in SHORT_ROUNDS.items()}
+    run = ground(wandering(real), sim, method="rgat", settings=settings, steps=12_000)
+    assert mismatch(Grounded(sim(), run), real()) < 0.2 * mismatch(sim(), real())
+
+
+def test_a_black_box_that_matches_is_left_alone():
+    run = ground(wandering(barge))
+    assert repr(run.grounding) == "Grounding(no change)"
+    assert any("no clear gap" in note for note in run.notes)
+
+
+@pytest.mark.parametrize(
+    ("real", "cause"), [({"current": 1.5}, "beyond the bounds"), ({"drift": 0.1}, "do not control")]
+)
+def test_a_gap_that_no_action_closes_is_reported(real, cause):
+    notes = ground(wandering(partial(barge, **real))).notes
+    assert any("No permitted action can close" in note and cause in note for note in notes)
+
+
+def test_fit_finds_planted_changes_in_a_noisy_log_and_flags_what_only_ratios_settle():
+    log = pole_log({"mass.pole": 2, "motor": 0.7, "delay": 1}, noise=0.01)
+    run = sojourn.ground(log, POLE, method="fit", quiet=True)
+    found = {name: each["estimate"] for name, each in run.parameters.items()}
+    planted = dict.fromkeys(found, 1) | {"mass.pole": 2, "motor.slide": 0.7}
+    assert found == pytest.approx(planted, rel=0.05)
+    assert all(
+        each["low"] <= planted[name] <= each["high"] for name, each in run.parameters.items()
+    )
+    # Twice the masses, damping and motor would move in just the same way.
+    assert not run.parameters["mass.pole"]["determined"]
+    assert run.parameters["gravity"]["determined"]
+    assert run.error_after < run.error_before / 5
+
+
+def test_a_noisy_log_of_the_same_system_changes_nothing():
+    run = sojourn.ground(pole_log({}, noise=0.01), POLE, steps=100_000, quiet=True)
+    assert repr(run.grounding) == "Grounding(no change)"
+    assert not any("No permitted action" in note for note in run.notes)
+
+
+def test_the_command_fits_ones_own_model_and_training_then_happens_in_it(capsys):
+    (xml := Path("sled.xml").absolute()).write_text(SLIDER)
+    own = {"xml_file": str(xml), "frame_skip": 2}
+    pole_log({"mass.sled": 3, "delay": 2}, env_kwargs=own)
+    sim = ["--env", POLE, "--env-kwargs", json.dumps(own), "--max-episode-steps", "60"]
+    assert main(["ground", "real.npz", *sim, "--out", "grounded", "--json"]) == 0
+    printed = capsys.readouterr()
+    result = json.loads(printed.out)
+    assert result["error_after"] < 0.001 < result["error_before"]
+    assert result["parameters"]["mass.sled"]["determined"]
+    assert repr(read_grounding("grounded")) == "Grounding(mass.sled=3, delay=2)"
+
+    real = Task(POLE, own, dynamics={"mass.sled": 3, "delay": 2}).open(1)
+    ours, plain = Task(POLE, own), Grounded(gymnasium.make(POLE, **own), "grounded")
+    ours = read_grounding("grounded").applied_to(ours).open(1)
+    real.reset(0), ours.reset(0), plain.reset(seed=0)
+    for action in np.linspace(-1, 1, 6, dtype="f4")[:, None, None]:
+        expected = pytest.approx(real.step(action).obs[0], abs=1e-4)
+        assert ours.step(action).obs[0] == expected
+        assert plain.step(action[0])[0] == expected
+
+    assert main(["train", "--env", POLE, "--grounding", "grounded"]) == 2
+    assert main(["train", *sim, "--dynamics", "motor=2", "--grounding", "grounded"]) == 2
+    assert "whose motor differs" in capsys.readouterr().err
+
+
+def test_retraining_in_the_grounding_transfers_and_a_second_log_goes_on_from_it():
+    real = partial(barge, power=-1.0)
+    options = {"settings": SHORT_ROUNDS | {"gamma": 0.8}, "quiet": True}
+    start = sojourn.train(barge, method="ppo", steps=5000, **options)
+    first = ground(wandering(real), policy=start)
+    retrained = sojourn.train(barge, grounding=first, init=start, steps=25_000, **options)
+    before, after = (sojourn.evaluate(each, real).mean_return for each in (start, retrained))
+    assert (retrained.method, before < -30, after > -3) == ("ppo", True, True)
+
+    second = ground(wandering(real, 10), policy=retrained, init=first)
+    assert second.error_after <= second.error_before < first.error_before / 5
+
+
+def test_the_adversary_learns_to_push_the_wrong_way():
+    rounds = {f"{who}.{k}": v for who in ("agent", "adversary") for k, v in SHORT_ROUNDS.items()}
+    env = Grounded(barge(), ground(None, method="rarl", settings=rounds, steps=24_000))
+    outward = []
+    for seed in range(30):
+        x = env.reset(seed=seed)[0][0]
+        outward.append(np.sign(x) * (env.step(np.array([2 - 2 * x], "f4"))[0][0] - 0.7 * x))
+    assert 0.02 < np.mean(outward) <= 0.3 * 0.2 + 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_noise_and_random_physics_have_their_stated_spread_and_repeat_under_a_seed():
+    noisy = Grounded(barge(), ground(None, method="ane"))
+    steps = [-noisy.reset(seed=n)[0][0] + noisy.step(np.array([2.0]))[0][0] for n in range(400)]
+    assert np.std(steps) == pytest.approx(0.3 * 0.2, rel=0.1)
+
+    env = Grounded(gymnasium.make(POLE), ground(None, POLE, method="randomize"))
+    mass, masses = gymnasium.make(POLE).unwrapped.model.body("pole").mass[0], []
+    for seed in [*range(100), 0]:
+        env.reset(seed=seed)
+        masses.append(env.unwrapped.model.body("pole").mass[0] / mass)
+    assert (min(masses), max(masses)) == pytest.approx((1 / 1.5, 1.5), rel=0.05)
+    assert masses[0] == pytest.approx(masses[-1])
+    check_env(noisy, skip_render_check=True)
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "message"),
+    [
+        (lambda: wandering(barge, states_only=True), {}, "has no actions"),
+        (
+            lambda: wandering(barge),
+            {"env": POLE},
+            r"shape \(2,\), but the task's have shape \(4,\)",
+        ),
+        (lambda: wandering(barge), {"method": "fit"}, "replays the log in a MuJoCo model"),
+        (lambda: wandering(barge), {"policy": lambda obs: obs[:1]}, "leave it out"),
+        (lambda: wandering(barge), {"env": None}, "Pass --env"),
+        (lambda: None, {}, "needs a log"),
+        (lambda: None, {"method": "randomize"}, "has none"),
+        (lambda: None, {"method": "ane", "env": "CartPole-v1"}, "bounded continuous"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_before_a_run_starts(log, options, message):
+    with pytest.raises(sojourn.InputError, match=message):
+        ground(log(), out="run", **options)
+    assert not Path("run").exists()
