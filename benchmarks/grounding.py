@@ -9,8 +9,10 @@ Policies are kept in benchmarks/results/grounding, and reused.
 import json
 import shutil
 import sys
+import tempfile
 from functools import cache
 from itertools import count, product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +46,7 @@ PAIRS = {
     "late": Pair("HalfCheetah-v5", scaled(delay=2, motor=0.7)),
     "friction": Pair("Hopper-v5", scaled(contact_friction=1.1)),
     "ant": Pair("Ant-v4", {}, 600_000, 250_000, scaled(gravity=0.5)),
-    "minitaur": Pair(
-        "sojourn/Minitaur-v0", {"env_kwargs": {"motors": "measured"}}, 150_000, 60_000
-    ),
+    "minitaur": Pair("sojourn/Minitaur-v0", {"env_kwargs": {"motors": "measured"}}, 60_000, 25_000),
 }
 HEAVY, COMPARED = list(PAIRS)[:4], ("pendulum", "cheetah")
 UNTRAINED = "game.learner.learning_rate=0"
@@ -94,11 +94,11 @@ def ends(name, core=None):
     return real_return(name, start), real_return(name, best)
 
 
-def log_of(name, steps, seed, sensor_noise=0.0):
-    """Exactly `steps` real steps of the simulator's policy, with noise on its actions."""
+def log_of(name, policy, steps, seed, sensor_noise=0.0):
+    """Exactly `steps` real steps of a policy, with noise on its actions."""
     pair, rng, rows = PAIRS[name], np.random.default_rng(seed), []
     task = Task(pair.env, pair.real.get("env_kwargs"), dynamics=pair.real.get("dynamics"))
-    policy, actions, real = sojourn.load_policy(simulated(pair)), task.spaces.actions, task.open(1)
+    policy, actions, real = sojourn.load_policy(policy), task.spaces.actions, task.open(1)
     obs = real.reset(1000 * seed)
     for _ in range(steps):
         noise = LOG_NOISE * rng.standard_normal(actions.size)
@@ -108,21 +108,28 @@ def log_of(name, steps, seed, sensor_noise=0.0):
     obs, action, following, terminals, timeouts = map(np.concatenate, zip(*rows, strict=True))
     noise = sensor_noise * obs.std(0) * rng.standard_normal((steps + 1, obs.shape[1]))
     timeouts[-1] = not terminals[-1]
-    path = KEPT / f"{name}-{steps}-{seed}-{sensor_noise}.npz"
+    path = Path(tempfile.mkdtemp(dir=RESULTS)) / "real.npz"
     states = {"observations": obs + noise[:-1], "next_observations": following + noise[1:]}
     np.savez(path, actions=action, terminals=terminals, timeouts=timeouts, **states)
     return path
 
 
 def one(name, method, real_steps, seed, *settings, core=None):
-    pair, start = PAIRS[name], simulated(PAIRS[name], core)
+    """A method like `garat*3` shares the real steps and the retraining among three rounds."""
+    pair, policy, logs, seconds = PAIRS[name], simulated(PAIRS[name], core), [], np.zeros(2)
+    (plain, _, rounds), real_steps, seed = method.partition("*"), int(real_steps), int(seed)
     common = "--env", pair.env, *flags(pair.sim), "--seed", seed
-    words = [log_of(name, int(real_steps), int(seed))] if int(real_steps) else []
-    words += ["--policy", start, "--method", method, *(["--settings", *settings] * bool(settings))]
-    grounded = run("ground", *words, *common, core=core)
-    words = "--grounding", grounded.folder, "--init", start, "--steps", pair.retraining
-    retrained = run("train", *words, *common, core=core)
-    (worst, best), earned = ends(name, core), real_return(name, retrained.folder)
+    for turn in range(rounds := int(rounds or 1)):
+        logs += [log_of(name, policy, real_steps // rounds, seed + 10 * turn)] if real_steps else []
+        words = ["--policy", policy, "--method", plain, *["--settings", *settings] * bool(settings)]
+        grounded = run("ground", *logs, *words, *common, core=core)
+        words = "--grounding", grounded.folder, "--steps", pair.retraining // rounds
+        retrained = run("train", *words, "--init", policy, *common, core=core)
+        policy, seconds = (
+            retrained.folder,
+            seconds + np.array([grounded.seconds, retrained.seconds]),
+        )
+    (worst, best), earned = ends(name, core), real_return(name, policy)
     errors = [grounded.result[f"error_{when}"] for when in ("before", "after")]
     row(
         name,
@@ -131,8 +138,8 @@ def one(name, method, real_steps, seed, *settings, core=None):
         seed,
         f"{(score := (earned - worst) / (best - worst)):.2f}",
         f"{earned:.0f}",
-        "{:.3f} to {:.3f}".format(*errors) if int(real_steps) else "",
-        f"{grounded.seconds:.0f} s + {retrained.seconds:.0f} s",
+        "{:.3f} to {:.3f}".format(*errors) if real_steps else "",
+        "{:.0f} s + {:.0f} s".format(*seconds),
     )
     return score
 
@@ -180,7 +187,8 @@ def planted(*names, noise=0.02):
     PAIRS["same"] = Pair("Hopper-v5", {"dynamics": {}})
     for name, seed in zip(names or [*list(PAIRS)[:5], "same"], count()):
         pair = PAIRS[name]
-        done = run("ground", log_of(name, 2000, seed, noise), "--env", pair.env, "--method", "fit")
+        log = log_of(name, simulated(pair), 2000, seed, noise)
+        done = run("ground", log, "--env", pair.env, "--method", "fit")
         found, truth = done.result["parameters"], pair.real["dynamics"]
         wholes = {"mass": "density", "motor": "motor"}
         true = {key: truth.get(key, truth.get(wholes.get(key.split(".")[0]), 1)) for key in found}

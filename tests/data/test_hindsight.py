@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -59,3 +60,14 @@ def test_a_restored_source_draws_the_same(ends, capacity, chunk):
     source, restored = filled(ends, capacity, chunk), hindsight(capacity)
     restored.restore(source.snapshot())
     np.testing.assert_equal(*(x.sample(np.random.default_rng(0), 2) for x in (source, restored)))
+
+
+def test_rare_steps_that_move_the_goal_are_drawn_in_proportion_to_their_weight():
+    time = np.arange(1000)[:, None]
+    moved = np.stack([time >= 995, time + 1 >= 995])
+    obs, next_obs = np.stack([moved, np.full(moved.shape, 5)], -1).astype("f4")
+    source, ends = hindsight(2000), time % 10 == 9
+    source.add(Step(obs, time, None, next_obs, ends & False, ends))
+    drawn = source.sample(np.random.default_rng(0), 400).steps.action[:, 0]
+    share = np.isin(drawn, range(990, 995)).mean()
+    assert share == pytest.approx(5 / (5 + 0.1 * 995), rel=0.1)

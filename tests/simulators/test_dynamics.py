@@ -132,3 +132,10 @@ def test_a_delayed_action_never_reaches_the_next_episode(mode):
 def test_changes_that_cannot_be_made_are_refused(env, dynamics, message):
     with pytest.raises(sojourn.InputError, match=message):
         sojourn.evaluate(lambda _: [0.0], env, dynamics=dynamics)
+
+
+def test_one_joint_or_one_motor_is_scaled_alone():
+    plain = Task("Hopper-v5").model
+    model = Task("Hopper-v5", dynamics={"joint-friction.leg_joint": 3, "motor.2": 0.5}).model
+    assert (model.dof_damping - plain.dof_damping).tolist() == [0, 0, 0, 0, 2, 0]
+    assert model.actuator_gainprm[:, 0].tolist() == [1, 1, 0.5]

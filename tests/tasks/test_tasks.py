@@ -48,3 +48,16 @@ def test_the_lines_expert_earns_its_closed_form():
         x, reward, *_ = env.step(np.clip(-x, -1, 1))
         total += 0.9**time * reward
     assert total == pytest.approx(expected)
+
+
+def test_the_minitaur_stands_repeats_and_is_weaker_with_its_measured_motors():
+    pytest.importorskip("pybullet")
+
+    def kick(motors):
+        with gymnasium.make("sojourn/Minitaur-v0", motors=motors) as env:
+            start = env.reset(seed=0)[0]
+            assert not any(env.step(np.zeros(8, "f4"))[2] for _ in range(30))
+            assert np.array_equal(env.reset(seed=0)[0], start)
+            return env.step(np.ones(8, "f4"))[0][11:19].mean() - start[11:19].mean()
+
+    assert 0 < kick("measured") < 0.95 * kick("linear")

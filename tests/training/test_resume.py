@@ -116,6 +116,21 @@ def test_an_offline_run_ends_as_an_unbroken_one_does(method, monkeypatch):
     assert (policy_bytes(broken), broken.verdict) == (policy_bytes(whole), whole.verdict)
 
 
+def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
+    sojourn.record(
+        balance, POLE, out="real", episodes=4, max_episode_steps=30, dynamics={"delay": 1}
+    )
+    options = {"env": POLE, "steps": 2600, "quiet": True}
+    job = partial(sojourn.ground, "real", method="garat", **options)
+    job = partial(job, settings=within("game.learner", SMALL_PPO), dynamics={"delay": 1})
+    grounded, stops = broken_every(9, job, monkeypatch)
+    assert stops >= 2
+    assert grounded.grounding.transformer is not None
+    options |= {"grounding": grounded.path.rename("grounded"), "dynamics": {"delay": 1}}
+    job = partial(sojourn.train, method="ppo", settings=SMALL_PPO, **options)
+    np.testing.assert_equal(outcome(broken_every(9, job, monkeypatch)[0]), outcome(job()))
+
+
 def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
     options = {"steps": 8000, "settings": {"hindsight": 0.5}, "quiet": True}
     job = partial(sojourn.reach, "sojourn/TorusGrid-v0", **options)

@@ -47,17 +47,20 @@ class Replays:
     @classmethod
     def of(cls, log: Step, predictor: Predictor, span: int, most_steps: int) -> "Replays":
         """They do not overlap, and are spread evenly over the log."""
-        firsts = np.arange(0, len(log.obs), span)
+        before, after = log.obs[:, predictor.columns], log.next_obs[:, predictor.columns]
+        limits, firsts = sensor_limits(after, predictor.is_velocity), np.arange(0, len(after), span)
+        # A speed at its sensor's limit hides the true state.
+        if (clear := ((limits[0] < before) & (before < limits[1])).all(1)[firsts]).any():
+            firsts = firsts[clear]
         count = min(len(firsts), max(most_steps // span, 1))
         firsts = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
         rows, ends = firsts + np.arange(span)[:, None], np.flatnonzero(log.ended)
         lasts = np.append(ends, len(log.obs) - 1)[np.searchsorted(ends, firsts)]
-        before, after = log.obs[:, predictor.columns], log.next_obs[:, predictor.columns]
         return cls(
             log.map(lambda field: field[np.minimum(rows, lasts)]),
             rows <= lasts,
             predictor.columns,
-            sensor_limits(after, predictor.is_velocity),
+            limits,
             change_sizes(before, after),
         )
 

@@ -76,7 +76,7 @@ class Shooting:
         return float(abs(self.logs - before).max())
 
     def covariance(self) -> np.ndarray:
-        """Of the logarithms, if all may move. It is a sandwich over stretches, to suit any noise."""
+        """Of the logarithms, if all may move. A sandwich over stretches, to suit any noise."""
         weights, prior = self._weights(), np.eye(len(self.logs)) / PRIOR**2
         # A miss that counts for less also bends the cost less, by about its weight again.
         curvature, _, _ = self._reduced(weights**2, 1e-6)

@@ -17,7 +17,7 @@ from sojourn.maths.moments import Moments
 from sojourn.maths.returns import advantages
 from sojourn.networks.actor import Actor
 from sojourn.networks.blueprint import Blueprint
-from sojourn.networks.mlp import MLP
+from sojourn.networks.mlp import ACTIVATIONS, MLP
 from sojourn.networks.trained import Trained
 
 
@@ -43,6 +43,7 @@ class OnPolicy(Interactive):
     epochs: int = setting(10, "Passes over each rollout.", least=1)
     batch_size: int = setting(256, "Steps in a minibatch.", least=2)
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
+    activation: str = setting("tanh", "The actor's: relu, tanh or silu.", choices=ACTIVATIONS)
     learning_rate: float = setting(6e-4, "Adam's rate at the start; it falls to zero.")
     gae_lambda: float = setting(0.95, "Trades bias for variance in advantages.", most=1)
     max_gradient_norm: float = setting(0.5, "Where gradients are clipped.", least=1e-8)
@@ -52,7 +53,7 @@ class OnPolicy(Interactive):
 
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> OnPolicyState:
         gain, std = math.sqrt(2), min(self.noise, self.warm_noise if blueprint.start else math.inf)
-        actor = blueprint.actor(rng, self.hidden, "tanh", std=std, hidden_gain=gain)
+        actor = blueprint.actor(rng, self.hidden, self.activation, std=std, hidden_gain=gain)
         critic = MLP.create(rng, (blueprint.features, *self.hidden, 1), "tanh", hidden_gain=gain)
         return OnPolicyState(Trained.start(actor), Trained.start(critic), Moments.of(np.zeros(1)))
 

@@ -1,7 +1,7 @@
 """Twin delayed deep deterministic policy gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -65,11 +65,11 @@ class Delayed(Valuing):
         next_value = q_values(state.critics.target, backup.next_obs, next_action).min(0)
         next_value = jnp.minimum(next_value, 0) if self.costs_only else next_value
         next_value -= cost(next_action.clip(-1, 1)) if cost else 0
-        critics, metrics = state.critics.fit(backup, next_value, self.learning_rate, self.tau)
+        critics, metrics = state.critics.fit(backup, next_value, self.rate(tick), self.tau)
 
         def improve() -> TD3State:
             actor, _ = state.actor.descend(
-                lambda actor: (loss(actor, critics.online), ()), self.learning_rate * tick.pace
+                lambda actor: (loss(actor, critics.online), ()), self.rate(tick) * tick.pace
             )
             target = optax.incremental_update(actor.model, state.target_actor, self.tau)
             return TD3State(actor, target, critics)
@@ -90,6 +90,7 @@ class TD3(OffPolicy, Delayed):
     at_random: float = setting(0.0, "Share of the actions that are uniformly random.", most=1)
     saturated: float = setting(2.5, "Where the actor's output is penalised, before its tanh.")
     effort: float = setting(0.0, "Penalty on the squared action.")
+    cooling: float = setting(0.0, "Share of the noise and rate that is gone by the end.", most=0.99)
 
     @property
     def deviation(self) -> float:
@@ -98,6 +99,9 @@ class TD3(OffPolicy, Delayed):
     @property
     def random_share(self) -> float:
         return self.at_random
+
+    def rate(self, tick: Tick) -> Array:
+        return self.learning_rate * (1 - self.cooling * tick.progress)
 
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.spaces.discrete:
@@ -116,4 +120,10 @@ class TD3(OffPolicy, Delayed):
                 loss += jnp.mean(jax.nn.relu(abs(actor.network(backup.obs)) - self.saturated) ** 2)
             return loss
 
+        if self.cooling and (log_std := state.actor.model.log_std) is not None:
+            log_std = jnp.full_like(
+                log_std, jnp.log(self.noise * (1 - self.cooling * tick.progress))
+            )
+            actor = state.actor._replace(model=replace(state.actor.model, log_std=log_std))
+            state = state._replace(actor=actor)
         return self.step(state, backup, tick, loss)

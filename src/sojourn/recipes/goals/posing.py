@@ -22,7 +22,11 @@ DEFAULT = "her"
 WHY = "Method: her, which learns from the goals that its episodes happen to achieve."
 RHYTHM = {"updates_per_step": 0.25, "warmup": 1000, "tau": 0.03}
 LEARNERS: dict[str, dict[str, Any]] = {
-    "td3": RHYTHM | {"hidden": (128,) * 3, "noise": 0.2, "at_random": 0.2, "saturated": 1.5},
+    "td3": RHYTHM
+    | {"hidden": (128,) * 3, "batch_size": 256, "n_step": 3, "saturated": 1.5, "effort": 0.1}
+    | {"noise": 0.6, "colour": "pink", "cooling": 0.8}
+    # The least of two critics, or noise in the target, wipes out a value that is rarely reached.
+    | {"critics": 1, "target_noise": 0.0, "costs_only": True},
     "sac": RHYTHM | {"hidden": (128,) * 3, "temperature": 0.02},
     "soft-q": RHYTHM,
 }
@@ -76,5 +80,5 @@ def _learner_for(task: Task, name: str | None) -> OffPolicy:
     by_length: dict[str, Any] = {"gamma": 0.98}
     if fineness > 2:
         by_length = {"gamma": 0.995, "n_step": fineness, "colour": "pink", "horizon": 8 * fineness}
-        by_length |= {"updates_per_step": 1 / fineness}
+        by_length |= {"updates_per_step": 1 / fineness, "batch_size": 128}
     return configure("train", name, LEARNERS[name] | by_length)[1]

@@ -75,7 +75,10 @@ class Reaching:
     task_reward: float = setting(1.0, "Weight of the sparse reward: -1 a step until the goal.")
     hindsight: float = setting(0.8, "Share of the replayed goals that are replaced.", most=1)
     idle_weight: float = setting(
-        0.1, "How often a step is replayed if the achieved goal then stays put.", least=1e-6, most=1
+        0.002,
+        "How often a step is replayed if the achieved goal then stays put.",
+        least=1e-6,
+        most=1,
     )
     learner: OffPolicy = TD3()
     goals: Goals | None = None

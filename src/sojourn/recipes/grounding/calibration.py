@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from sojourn.core.errors import InputError
+from sojourn.core.settings import setting
 from sojourn.estimators.curves import Curve, paired
 from sojourn.estimators.grounding import Grounding, Transformer
 from sojourn.estimators.identification import Identification, Parameter
@@ -80,10 +81,12 @@ class Calibrate(Method):
     correction: Correction = Correction()
     garat: GARAT = GARAT(keeps_noise=False)
 
+    physics: bool = setting(True, "Whether the model's physics may change.")
+
     takes_choices: ClassVar = True
 
     def ground(self, shop: Workshop, start: Grounding) -> Grounding:
-        methods: dict[str, Method] = {"fit": self.fit} if shop.problem.twin else {}
+        methods: dict[str, Method] = {"fit": self.fit} if self.physics and shop.problem.twin else {}
         ranged = has_range(shop.spaces)
         methods |= {"correction": self.correction} if ranged else {"garat": self.garat}
         best, least = start, shop.error(start)

@@ -24,8 +24,10 @@ from sojourn.recipes.trainee import Trainee
 from sojourn.simulators.interface import Outcome
 from sojourn.training.round import policy_of
 
-STEPS = 250_000
+STEPS = 120_000
 """Of a transformer's training, when no budget is given."""
+STEERING = PPO(epochs=4, learning_rate=1e-3, activation="relu")
+"""A retrained policy leaves the log's range, where tanh would stop correcting it."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class GARAT(Method):
     """
 
     game: Adversarial = Adversarial(
-        PPO(gamma=0.9, noise=0.08, epochs=4, learning_rate=1e-3),
+        replace(STEERING, gamma=0.9, noise=0.15),
         Discriminator("ss", batch_size=128, learning_rate=2e-3, penalty=0.1),
         fits_per_update=16,
     )
@@ -72,7 +74,7 @@ class RGAT(Method):
     """
 
     forward: Curve = Curve()
-    learner: Interactive = PPO(gamma=0.0, noise=0.15, epochs=4, learning_rate=1e-3)
+    learner: Interactive = replace(STEERING, gamma=0.0, noise=0.15)
 
     takes_choices: ClassVar = True
 

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sojourn import InputError
+from sojourn.core.step import Step
+from sojourn.estimators.grounding_file import checksum, read_grounding, save_grounding
+from sojourn.estimators.identification import fewest_changes
+from sojourn.estimators.replays import delayed
+from sojourn.simulators.linkage import Linkage
+
+SAVED = Path(__file__).parent / "saved" / "grounding1.safetensors"
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=30), st.integers(0, 5))
+def test_a_log_is_delayed_just_as_a_simulator_delays(ends, delay):
+    ended, action = np.array(ends), 1.0 + np.arange(len(ends))[:, None]
+    linkage, arrived = Linkage(1, np.zeros(1), delay), []
+    for chosen, ends_here in zip(action, ended, strict=True):
+        arrived.append(linkage(None, chosen[None])[0].copy())
+        linkage.restart(np.array([ends_here]))
+    steps = Step(action, action, None, None, ended, np.zeros_like(ended))
+    assert np.array_equal(delayed(steps, delay).action, arrived)
+
+
+@given(st.integers(0, 1000), st.integers(0, 5), st.sampled_from([0, 0.4]))
+def test_the_fewest_changes_are_the_planted_ones(seed, part, shared):
+    whole = np.array([1, 1, 1, 1, 0, 0])
+    planted = shared * whole + 0.5 * np.eye(6)[part]
+    fitted = planted + np.random.default_rng(seed).uniform(-0.01, 0.01, 6)
+    moves, simplest = fewest_changes(fitted, 0.01**2 * np.eye(6), whole[None])
+    assert moves.shape[1] == 1 + bool(shared)
+    assert simplest == pytest.approx(planted, abs=0.011)
+    assert not simplest[planted == 0].any()
+
+
+def test_a_file_of_version_1_opens_whole_and_a_truncated_one_is_refused():
+    grounding = read_grounding(SAVED)
+    assert repr(grounding) == "Grounding(mass.pole=2, delay=1, spread=1.2, transformer, noise=0.1)"
+    changed = grounding.change(
+        np.full((1, 4), 0.01), np.full((1, 1), 0.1), np.random.default_rng(0)
+    )
+    assert changed.item() == pytest.approx(0.052956, abs=1e-5)
+    save_grounding(grounding, again := Path("again.safetensors"))
+    assert checksum(read_grounding(again)) == checksum(grounding)
+    again.write_bytes(again.read_bytes()[:-9])
+    with pytest.raises(InputError, match="not a whole Sojourn grounding"):
+        read_grounding(again)
