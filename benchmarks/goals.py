@@ -24,8 +24,9 @@ from sojourn.training.checkpoint import read_checkpoint
 METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
 WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", 16_000, 0.9
 MAZES = [f"PointMaze_{size}-v3" for size in ("UMaze", "Medium", "Large")]
-COMPARED = {"FetchReach-v4": 15, MAZES[0]: 25}
-LONG = dict.fromkeys(MAZES, 300) | {"FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
+COMPARED = {"FetchReach-v4": (15, *SEEDS), MAZES[0]: (25, *SEEDS), "FetchPush-v4": (420, 0)}
+LONG = {MAZES[1]: 180, MAZES[2]: 300, "FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
+LONG |= {"FetchSlide-v4": 600}
 
 
 def trials(folder):
@@ -47,14 +48,13 @@ def one(env, method, seconds, *seeds, core=None):
         row(env, method, seed, f"{rate:.0%}", f"{done.result['steps']:,}", *first_good(done.folder))
 
 
-def compare():
-    jobs = product(COMPARED.items(), METHODS)
-    list(one_per_core(lambda job, core: one(job[0][0], job[1], job[0][1], *SEEDS, core=core), jobs))
+def compare(*envs):
+    jobs = product(envs or COMPARED, METHODS)
+    list(one_per_core(lambda job, core: one(*job, *COMPARED[job[0]], core=core), jobs))
 
 
 def long():
-    for env, seconds in (LONG | {"FetchSlide-v4": 900}).items():
-        one(env, "her", seconds)
+    list(one_per_core(lambda env, core: one(env, "her", LONG[env], core=core), LONG))
 
 
 def on_grid(env, method, seed, folder, steps=GRID_STEPS):
@@ -115,7 +115,7 @@ def speed():
     """Steps a second of TD3 with hindsight, at one update for four steps."""
     for env, width in product((MAZES[0], "FetchReach-v4"), (256, 64)):
         settings = {"hidden": [width] * 2, "batch_size": width, "layer_norm": False, "n_step": 1}
-        settings |= {"updates_per_step": 0.25, "horizon": 8}
+        settings |= {"updates_per_step": 0.25, "horizon": 8, "critics": 2, "target_noise": 0.2}
         settings = json.dumps({f"learner.{name}": value for name, value in settings.items()})
         done = run(
             "reach", "--env", env, "--method", "her", "--seconds", 16, "--settings", settings

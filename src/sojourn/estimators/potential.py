@@ -34,6 +34,7 @@ class Potential:
     learning_rate: float = setting(1e-3, "Adam's rate.")
     step: float = setting(0.1, "What the potential may change by in one step.", least=1e-8)
     penalty: float = setting(100.0, "On the square of any change beyond that.")
+    farthest: int = setting(100, "Steps from the goal beyond which it need fall no more.", least=1)
     batch_size: int = setting(128, "Steps in an update.", least=1)
     memory: int = setting(5000, "The newest steps that stand for the policy's visitation.", least=1)
 
@@ -58,7 +59,9 @@ class Potential:
         def loss(network: MLP) -> tuple[Array, Array]:
             before, after, there = heights = network(rows)[..., 0]
             excess = jnp.maximum(abs(after - before) - self.step, 0)
-            return jnp.mean(after - there + self.penalty * excess**2), heights[1:]
+            # Where no transition leads to the goal, as for a block at rest, nothing else bounds it.
+            below = jnp.maximum(after - there, -self.farthest * self.step)
+            return jnp.mean(below + self.penalty * excess**2), heights[1:]
 
         network, heights = state.network.descend(loss, self.learning_rate)
         top, spread = (

@@ -8,7 +8,6 @@ from sojourn.core.errors import InputError, unknown
 from sojourn.core.goals import Goals, Success
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns
-from sojourn.learners.interface import OffPolicy
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
 from sojourn.recipes.design import design, outline
@@ -57,7 +56,7 @@ def plan(
     goals = Goals.of(task.name, task.spaces.observations, task.compute_reward is not None)
     reached = Success(task.name, goals, task.compute_reward, random_play(task, 0, 16).obs)
     if learner or isinstance(method or DEFAULT, str):
-        reaching = replace(reaching, learner=_learner_for(task, learner))
+        reaching = replace(reaching, **_suited(task, learner))
     reaching = configure("reach", reaching, settings)[1]
     reaching = with_noise(name, reaching, noise, noise_scale, discrete=task.spaces.discrete)
     reaching.learner.check(blueprint)
@@ -71,14 +70,17 @@ def plan(
     return Plan(description, [WHY] * (not method), start.columns if start else Columns(), fit)
 
 
-def _learner_for(task: Task, name: str | None) -> OffPolicy:
-    """Long episodes are finely stepped ones, which need a longer sight and steadier noise."""
+def _suited(task: Task, name: str | None) -> dict[str, Any]:
+    """Long episodes are finely stepped ones, which need a longer sight and steadier noise.
+
+    Their far goals are seldom achieved by chance, so more of the task's own are replayed.
+    """
     name = name or ("soft-q" if task.spaces.discrete else "td3")
     if name not in LEARNERS:
         raise unknown("learner", name, LEARNERS)
-    fineness = min(max(task.step_cap // SHORT_EPISODE, 1), 8)
-    by_length: dict[str, Any] = {"gamma": 0.98}
-    if fineness > 2:
-        by_length = {"gamma": 0.995, "n_step": fineness, "colour": "pink", "horizon": 8 * fineness}
-        by_length |= {"updates_per_step": 1 / fineness, "batch_size": 128}
-    return configure("train", name, LEARNERS[name] | by_length)[1]
+    if (fineness := min(task.step_cap // SHORT_EPISODE, 8)) <= 2:
+        return {"learner": configure("train", name, LEARNERS[name] | {"gamma": 0.98})[1]}
+    long = {"gamma": 0.997, "n_step": 3 * fineness // 2, "colour": "pink", "horizon": 8 * fineness}
+    long |= {"updates_per_step": 1 / fineness, "batch_size": 128}
+    long |= {"effort": 0.0} if name == "td3" else {}
+    return {"learner": configure("train", name, LEARNERS[name] | long)[1], "hindsight": 0.4}

@@ -63,7 +63,7 @@ class Correction(Method):
     curve: Curve = Curve(weight_penalty=0.05)
 
     def ground(self, shop: Workshop, start: Grounding) -> Grounding:
-        steps, best, *_ = solve(shop, start, SOLVED_STEPS)
+        steps, best, *_ = solve(shop, start, SOLVED_STEPS, charged=True)
         inputs = paired(steps.obs, steps.action, shop.spaces.actions)
         scaler = Moments.of(inputs).scaler()
         network = shop.fitted(self.curve, scaler(inputs), (best - steps.action) / WHOLE_RANGE)

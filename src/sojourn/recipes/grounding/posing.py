@@ -137,5 +137,5 @@ def _report(shop: Workshop, grounding: Grounding) -> None:
     if not shop.shows_gap(before):
         run.note("The log shows no clear gap between the simulator and the real system.")
     remains = after > before / 4 and shop.shows_gap(after) and has_range(shop.spaces)
-    if remains and (obstacle := solve(shop, grounding, PROBED_STEPS).obstacle):
+    if remains and (obstacle := solve(shop, grounding, PROBED_STEPS, charged=False).obstacle):
         run.note(obstacle)

@@ -36,7 +36,7 @@ class Solved(NamedTuple):
         )
 
 
-def solve(shop: Workshop, grounding: Grounding, most_steps: int) -> Solved:
+def solve(shop: Workshop, grounding: Grounding, most_steps: int, *, charged: bool) -> Solved:
     run, predictor = shop.run, shop.predictor(grounding)
     steps = shop.as_applied(shop.known, grounding).map(lambda field: field[:most_steps])
 
@@ -45,7 +45,7 @@ def solve(shop: Workshop, grounding: Grounding, most_steps: int) -> Solved:
         before = solver.miss.mean()
         while solver.passes < PASSES and (solver.passes == 0 or run.budget.seconds_left > 2):
             solver.refine()
-        run.budget.spent_steps += solver.simulated * (shop.problem.twin is not None)
+        run.budget.spent_steps += solver.simulated * (charged and shop.problem.twin is not None)
         errors = np.sign(solver.errors) * np.sqrt(abs(solver.errors))  # jolts would drown the rest
         figures = [
             solver.miss.mean() / (before + 1e-12),

@@ -24,9 +24,9 @@ from sojourn.recipes.trainee import Trainee
 from sojourn.simulators.interface import Outcome
 from sojourn.training.round import policy_of
 
-STEPS = 120_000
+STEPS = 200_000
 """Of a transformer's training, when no budget is given."""
-STEERING = PPO(epochs=4, learning_rate=1e-3, activation="relu")
+STEERING = PPO(horizon=32, epochs=4, learning_rate=2e-3, activation="relu")
 """A retrained policy leaves the log's range, where tanh would stop correcting it."""
 
 
@@ -40,8 +40,8 @@ class GARAT(Method):
 
     game: Adversarial = Adversarial(
         replace(STEERING, gamma=0.9, noise=0.15),
-        Discriminator("ss", batch_size=128, learning_rate=2e-3, penalty=0.1),
-        fits_per_update=16,
+        Discriminator("ss", batch_size=128, learning_rate=2e-3, penalty=0.003),
+        fits_per_update=8,
     )
     keeps_noise: bool = setting(True, "Leave the transformer's own noise in the grounding.")
 
