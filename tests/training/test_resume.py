@@ -131,6 +131,12 @@ def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
     np.testing.assert_equal(outcome(broken_every(9, job, monkeypatch)[0]), outcome(job()))
 
 
+def test_a_run_that_reached_goals_under_0_3_goes_on_with_its_two_critics():
+    run = sojourn.resume(shutil.copytree(SAVED / "reach-0.3", "run"), quiet=True)
+    settings = json.loads((run.path / "run.json").read_text())["settings"]
+    assert (run.steps, settings["learner.critics"]) == (640, 2)
+
+
 def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
     options = {"steps": 8000, "settings": {"hindsight": 0.5}, "quiet": True}
     job = partial(sojourn.reach, "sojourn/TorusGrid-v0", **options)

@@ -34,6 +34,12 @@ class Step(NamedTuple):
     def map(self, function: Callable[[Array], Array]) -> "Step":
         return Step(*(None if field is None else function(field) for field in self))
 
+    def end_to_end(self) -> "Step":
+        """`[time, env]` steps as one environment's after another's. Each is cut where it stops."""
+        truncated = np.concatenate([self.truncated[:-1], ~self.terminated[-1:]])
+        cut = self._replace(truncated=truncated)
+        return cut.map(lambda field: field.swapaxes(0, 1).reshape(-1, *field.shape[2:]))
+
     def seen(self, through: Any) -> "Step":
         """With every observation passed through a function."""
         observed = {name: getattr(self, name) for name in ("obs", "next_obs", "past")}

@@ -73,7 +73,7 @@ class Identification:
         least = min(each.error for each in rough.values())
         delays = [d for d, each in rough.items() if each.error <= CLEARLY_WORSE * least + QUIET]
         best = fit(delays[0], rough[delays[0]].logs, self.steps, self.passes)
-        if (span := self.span if best.noise.max() > NOISY else 1) > 1:
+        if (span := self.span if best.noise.max() > NOISY and afford(0) else 1) > 1:
             best = fit(delays[0], best.logs, self.steps, self.passes, span)
 
         covariance = CAUTION * best.covariance() + RESOLUTION**2 * np.eye(len(names))

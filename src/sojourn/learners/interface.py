@@ -96,9 +96,11 @@ class Replaying(Interactive):
     def random_steps(self) -> int:
         return self.warmup
 
+    def updates_in_round(self, blueprint: Blueprint) -> int:
+        return max(round(self.updates_per_step * (blueprint.envs or self.envs) * self.horizon), 1)
+
     def source(self, blueprint: Blueprint) -> Source:
-        steps = (blueprint.envs or self.envs) * self.horizon
-        updates = max(round(self.updates_per_step * steps), 1)
+        updates = self.updates_in_round(blueprint)
         return self.replay(Buffer(self.capacity), blueprint, updates, self.batch_size, self.window)
 
 

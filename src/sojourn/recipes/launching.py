@@ -32,8 +32,17 @@ _PLANNERS = {
 _PATHS = ("data", "init", "ranking", "grounding")
 _CODE = ("env", "expert", "comparisons", "policy")
 """Arguments that name a file, and those that may name a file or a function."""
-_BEFORE_A_SETTING = {"match": {"adapts": False}}
-"""What a run whose record lacks these settings did, and must go on doing to fit its checkpoint."""
+_BEFORE_A_SETTING: dict[tuple[str, ...], dict[str, Any]] = {
+    ("solver_passes",): {"adapts": False},
+    ("hindsight", "learner.policy_delay"): {
+        "learner.critics": 2,
+        "learner.costs_only": False,
+        "learner.effort": 0.0,
+        "learner.cooling": 0.0,
+    },
+}
+"""A run that has the first settings but lacks the second did this, and must go on doing so to fit
+its checkpoint."""
 
 
 class Plan(NamedTuple):
@@ -93,8 +102,10 @@ def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool
         for name in set(_CODE) - given.keys():
             _check_is_users_own(name, arguments.get(name), folder.path)
         # The settings in full, so that a default which has changed since does not change the run.
-        earlier = _BEFORE_A_SETTING.get(record.get("method", ""), {})
-        settings = {"settings": earlier | record["settings"]} if "settings" in record else {}
+        saved = record.get("settings", {})
+        for marks, earlier in _BEFORE_A_SETTING.items():
+            saved = earlier | saved if saved.keys() >= set(marks) else saved
+        settings = {"settings": saved} if saved else {}
         return _carry_out(folder, {**arguments, **settings, **given}, quiet)
 
 

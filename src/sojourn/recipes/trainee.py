@@ -77,8 +77,7 @@ class Trainee:
             at_random=at_random and self._blueprint.start is None,
         )
         self._run.budget.spent_steps += steps.ended.size
-        steps.truncated[-1] = ~steps.terminated[-1]
-        return steps.map(lambda field: field.swapaxes(0, 1).reshape(-1, *field.shape[2:]))
+        return steps.end_to_end()
 
     def _restart(self) -> None:
         """A resumed run skips finished stages, so none may depend on where the last left off."""

@@ -60,12 +60,11 @@ class Dynamics:
         return env if self.spread == 1 else Randomized(env, self.spread)
 
 
-class Randomized(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+class Randomized(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Draws each body's mass, the two frictions and the motors' strength for every episode."""
 
     def __init__(self, env: Any, spread: float) -> None:
         self._model, self._spread, self._rng = _model_needed(env), spread, np.random.default_rng()
-        gymnasium.utils.RecordConstructorArgs.__init__(self, spread=spread)
         super().__init__(env)
         wholes = [name for name in SCALED[2:] if totals(self._model)[name]]
         self._drawn = dict.fromkeys(parts_of(self._model, "mass") + wholes, 1.0)

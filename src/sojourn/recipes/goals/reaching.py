@@ -91,7 +91,7 @@ class Reaching:
         state = ReachingState(
             learner.init(blueprint, run.rng), self.bonus.init(goals, scene, run.rng)
         )
-        shape = learner.source(blueprint).updates, learner.window, learner.batch_size
+        shape = learner.updates_in_round(blueprint), learner.window, learner.batch_size
         source = Hindsight(
             Buffer(learner.capacity),
             shape,

@@ -42,7 +42,9 @@ class Fit(Identification, Method):
             return run.budget.steps_left > 0 and run.seconds_to_learn >= spared
 
         log = shop.as_applied(shop.known, blank)
-        fitted = run.once(lambda: self.estimate(twin, log, afford))
+        fitted, unhurried = run.once(lambda: [self.estimate(twin, log, afford), afford(0)])
+        if not unhurried:
+            run.note("The budget cut the fit short, so its estimates and intervals may be off.")
         parameters = {name: Parameter(*each) for name, each in fitted.items()}
         shop.found["parameters"] = {name: each._asdict() for name, each in parameters.items()}
         moved = {

@@ -80,14 +80,12 @@ class Workshop:
         def sample(noise: float) -> Step:
             with closing(task.open_bare(SAMPLED_ENVS, 1, False)) as simulator:
                 choose = Driver(policy, noise).chooser(self.spaces, simulator.size, rng)
-                steps_each = Collector(simulator, actions, int(rng.integers(2**30))).collect(
+                return Collector(simulator, actions, int(rng.integers(2**30))).collect(
                     lambda *seen: actions.to_unit(choose(*seen)),
                     max(int(steps / simulator.size), 2 * SPAN),
                 )
-            steps_each.truncated[-1] = True
-            return steps_each.map(lambda field: field.swapaxes(0, 1).reshape(-1, *field.shape[2:]))
 
-        sampled = join([sample(noise) for noise in SAMPLING_NOISES])
+        sampled = join([sample(noise).end_to_end() for noise in SAMPLING_NOISES])
         run.budget.spent_steps += len(sampled.obs)
         return sampled
 

@@ -61,8 +61,6 @@ class SteeredTask(Task):
     So any learner can train a transformer, as it would a policy.
     """
 
-    native = False
-
     def __init__(self, task: Task, driver: Driver, reach: float, pay: Pay | None = None) -> None:
         self.base, self.driver, self.reach, self.pay = task, driver, reach, pay
         self.name, self.step_cap, self.vector_size = task.name, task.step_cap, task.vector_size

@@ -28,13 +28,15 @@ class Grounded(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordCons
         delay = int((grounding.baseline or {}).get(DELAY, 0))
         marks = totals(model) if (model := model_of(env)) else {}
         grounding.check_fit(spaces, marks | {DELAY: delay}, "the environment")
-        super().__init__(grounding.dynamics.apply(env))
+        super().__init__(env)
+        # Kept out of the stack of wrappers, or making `spec` again would apply it twice.
+        self._altered = grounding.dynamics.apply(env)
         delay, self._encode = delay + grounding.dynamics.delay, spaces.observations.encode
         self._linkage = Linkage(1, spaces.idle, delay, grounding.transform(spaces))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         self._linkage.reset(seed)
-        obs, info = self.env.reset(seed=seed, options=options)
+        obs, info = self._altered.reset(seed=seed, options=options)
         self._obs = np.array(self._encode(obs))
         return obs, info
 
