@@ -22,11 +22,11 @@ from sojourn.networks.tensor_file import stored_mlp
 from sojourn.training.checkpoint import read_checkpoint
 
 METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
-WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", 16_000, 0.9
+WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", 9000, 0.9
 MAZES = [f"PointMaze_{size}-v3" for size in ("UMaze", "Medium", "Large")]
 COMPARED = {"FetchReach-v4": (15, *SEEDS), MAZES[0]: (25, *SEEDS), "FetchPush-v4": (420, 0)}
 LONG = {MAZES[1]: 180, MAZES[2]: 300, "FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
-LONG |= {"FetchSlide-v4": 600}
+LONG |= {"FetchSlide-v4": 480}
 
 
 def trials(folder):
@@ -66,7 +66,7 @@ def grids():
     others = [(f"sojourn/{kind}Grid-v0", "aim", 3) for kind in ("Windy", "Torus")]
     for env, method, count in [(WALLED, name, 10) for name in METHODS[:3]] + others:
         with tempfile.TemporaryDirectory() as folder:
-            steps = GRID_STEPS * (4 if "Windy" in env else 1)
+            steps = GRID_STEPS * (10 if "Windy" in env else 1)
             runs = [on_grid(env, method, seed, folder, steps) for seed in range(count)]
             rates = ", ".join(f"{each.success_rate:.2g}" for each in runs)
             ranks = [f"{ranking(each)[0]:.2f}" for each in runs if (env, method) == (WALLED, "aim")]

@@ -115,15 +115,24 @@ def log_of(name, policy, steps, seed, sensor_noise=0.0):
 
 
 def one(name, method, real_steps, seed, *settings, core=None):
-    """A method like `garat*3` shares the real steps and the retraining among three rounds."""
+    """A method like `garat*3` shares the real steps and the retraining among three rounds.
+
+    One like `calibrate+2` retrains for twice as long.
+    """
     pair, policy, logs, seconds = PAIRS[name], simulated(PAIRS[name], core), [], np.zeros(2)
     (plain, _, rounds), real_steps, seed = method.partition("*"), int(real_steps), int(seed)
     common = "--env", pair.env, *flags(pair.sim), "--seed", seed
+    plain, _, patience = plain.partition("+")
     for turn in range(rounds := int(rounds or 1)):
         logs += [log_of(name, policy, real_steps // rounds, seed + 10 * turn)] if real_steps else []
         words = ["--policy", policy, "--method", plain, *["--settings", *settings] * bool(settings)]
         grounded = run("ground", *logs, *words, *common, core=core)
-        words = "--grounding", grounded.folder, "--steps", pair.retraining // rounds
+        words = (
+            "--grounding",
+            grounded.folder,
+            "--steps",
+            int(patience or 1) * pair.retraining // rounds,
+        )
         retrained = run("train", *words, "--init", policy, *common, core=core)
         policy, seconds = (
             retrained.folder,
@@ -161,6 +170,7 @@ def references(*names):
 
 def default():
     table(PAIRS, ["calibrate"], [2000])
+    table(["cheetah", "walker", "late"], ["calibrate+2"], [2000], [1])
 
 
 def garat():

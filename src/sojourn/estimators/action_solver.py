@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sojourn.core.step import Step
-from sojourn.estimators.replays import Predictor, change_sizes, sensor_limits
+from sojourn.estimators.replays import Predictor, change_sizes
 
 PROBE_SIZES = (0.5, 0.2, 0.05)
 """How far each unknown is nudged to measure its effect: widely at first, to see past contacts."""
@@ -29,7 +29,7 @@ class ActionSolver:
         self._state = steps.obs[:, twin.columns].astype(float)
         self._goal = steps.next_obs[:, twin.columns].astype(float)
         self._scale = change_sizes(self._state, self._goal)
-        self._limits = sensor_limits(self._goal, twin.is_velocity)
+        self._limits = twin.limits(self._goal)
 
         saturated = (self._state <= self._limits[0]) | (self._state >= self._limits[1])
         self._clipped = np.flatnonzero(saturated.any(0))

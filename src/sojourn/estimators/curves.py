@@ -69,9 +69,8 @@ class ForwardModel:
     def columns(self) -> np.ndarray:
         return np.arange(len(self.network.biases[-1]))
 
-    @property
-    def is_velocity(self) -> np.ndarray:
-        return np.zeros(len(self.columns), bool)
+    def limits(self, states: np.ndarray) -> np.ndarray:
+        return np.outer([-np.inf, np.inf], np.ones(states.shape[1]))
 
     def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray:
         return states + self.network(self.scaler(paired(states, unit_actions, self.actions)))

@@ -19,8 +19,7 @@ SETTLED, RESOLUTION, DETERMINED = 2e-3, 2e-3, 0.1
 parameter is determined if its interval reaches no further either way."""
 EVIDENCE = 12.0
 """The fall in chi-squared that earns a parameter its change."""
-NOISY, CAUTION = 3 * QUIET, 2.0
-"""Contacts make the cost rugged, so that its curvature overstates what is known."""
+NOISY, ROUGHLY, CAUTION = 3 * QUIET, 0.1, 2.0
 CLEARLY_WORSE = 1.1
 """A delay is ruled out by an error this many times the best."""
 
@@ -52,11 +51,11 @@ class Identification:
     def estimate(self, twin: Twin, log: Step, afford: Afford) -> dict[str, Parameter]:
         names, wholes = _unknowns(twin.model)
 
-        def fit(
-            delay: int, logs: Any, steps: int, passes: int, span: int = 1, moves: Any = None
-        ) -> Shooting:
-            replays, counted = Replays.of(delayed(log, delay), twin, span, steps), 0
-            shooting = Shooting(twin, replays, names, logs, free_starts=span > 1, moves=moves)
+        def replays(delay: int, steps: int, span: int = 1) -> Replays:
+            return Replays.of(delayed(log, delay), twin, span, steps)
+
+        def fit(stretches: Replays, logs: Any, passes: int, moves: Any = None) -> Shooting:
+            shooting, counted = Shooting(twin, stretches, names, logs, moves), 0
             for _ in range(passes):
                 moved, spent = shooting.refine(), shooting.simulated - counted
                 counted += spent
@@ -64,30 +63,49 @@ class Identification:
                     break
             return shooting
 
-        rough = {
-            delay: fit(delay, np.zeros(len(names)), SCREENING_STEPS, SCREENING_PASSES)
-            for delay in range(self.longest_delay + 1)
-        }
-        contenders = sorted(rough, key=lambda delay: rough[delay].error)[:CONTENDERS]
-        rough |= {d: fit(d, rough[d].logs, SCREENING_STEPS, self.passes) for d in contenders}
-        least = min(each.error for each in rough.values())
-        delays = [d for d, each in rough.items() if each.error <= CLEARLY_WORSE * least + QUIET]
-        best = fit(delays[0], rough[delays[0]].logs, self.steps, self.passes)
-        if (span := self.span if best.noise.max() > NOISY and afford(0) else 1) > 1:
-            best = fit(delays[0], best.logs, self.steps, self.passes, span)
+        samples = [replays(delay, SCREENING_STEPS) for delay in range(self.longest_delay + 1)]
+        rough = [fit(sample, np.zeros(len(names)), SCREENING_PASSES) for sample in samples]
+        for delay in np.argsort([each.error for each in rough])[:CONTENDERS]:
+            rough[delay] = fit(samples[delay], rough[delay].logs, self.passes)
+        errors = np.array([each.error for each in rough])
+        delay, *others = np.argsort(errors)[
+            : (errors <= CLEARLY_WORSE * errors.min() + QUIET).sum()
+        ]
+        # Where no delay at all does as well, as under steady actions, none is added.
+        delays = sorted(map(int, [delay, *others]))
+        delay = 0 if 0 in delays else int(delay)
 
-        covariance = CAUTION * best.covariance() + RESOLUTION**2 * np.eye(len(names))
-        moves, simplest = fewest_changes(best.logs, covariance, wholes)
-        if moves.size and span == 1:  # new starts would cost as much as the whole fit
-            simplest = fit(delays[0], simplest, self.steps, self.passes, span, moves).logs
+        steps = replays(delay, self.steps)
+        best = fit(steps, rough[delay].logs, self.passes)
+        fitted, covariance = best.logs, best.covariance()
+        if noisy := best.noise.max() > NOISY and afford(0):
+            stretches = replays(delay, self.steps, self.span)
+            # The second half starts nearer the model's own values, so that the two disagree
+            # wherever a fit stalls.
+            starts = fitted, fewest_changes(fitted, np.eye(len(names)) * ROUGHLY**2, wholes)[1]
+            halves = [fit(stretches.half(i), logs, self.passes) for i, logs in enumerate(starts)]
+            fitted, covariance = _pooled(*halves)
+        covariance += RESOLUTION**2 * np.eye(len(names))
+        moves, simplest = fewest_changes(fitted, covariance, wholes)
+        if moves.size and not noisy:  # with noise it would cost as much as the whole fit
+            simplest = fit(steps, simplest, self.passes, moves).logs
         simplest = np.where(abs(simplest) < RESOLUTION, 0, simplest).clip(-LIMIT, LIMIT)
         reach = 1.96 * np.sqrt(covariance.diagonal())
-        ends = np.minimum(best.logs, simplest) - reach, np.maximum(best.logs, simplest) + reach
+        ends = np.minimum(fitted, simplest) - reach, np.maximum(fitted, simplest) + reach
         figures = np.exp([simplest, *ends]).T.tolist()
         return {
             name: Parameter._make([*each, bool(width < DETERMINED)])
             for name, each, width in zip(names, figures, (ends[1] - ends[0]) / 2, strict=True)
-        } | {DELAY: Parameter(delays[0], delays[0], delays[-1], len(delays) == 1)}
+        } | {DELAY: Parameter(delay, delays[0], delays[-1], len(delays) == 1)}
+
+
+def _pooled(one: Shooting, other: Shooting) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and its covariance. Contacts make the cost rugged, so that its curvature overstates
+    what is known, and the covariance is widened by as much as the halves disagree.
+    """
+    covariance, gap = (one.covariance() + other.covariance()) / 4, (one.logs - other.logs) / 2
+    excess = max(gap @ np.linalg.solve(covariance, gap) / len(gap), 1)
+    return (one.logs + other.logs) / 2, CAUTION * excess * covariance
 
 
 def fewest_changes(

@@ -1,12 +1,14 @@
 """Replaying a log's actions in a simulator, from the log's own states."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from sojourn.core.step import Step
+
+NEAR_LIMIT = 0.95
 
 
 class Predictor(Protocol):
@@ -16,10 +18,9 @@ class Predictor(Protocol):
     def columns(self) -> np.ndarray: ...
 
     @property
-    def is_velocity(self) -> np.ndarray: ...
-
-    @property
     def actions(self) -> Any: ...
+
+    def limits(self, states: np.ndarray) -> np.ndarray: ...
 
     def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray: ...
 
@@ -46,12 +47,13 @@ class Replays:
 
     @classmethod
     def of(cls, log: Step, predictor: Predictor, span: int, most_steps: int) -> "Replays":
-        """They do not overlap, and are spread evenly over the log."""
+        """They seldom overlap, and are spread evenly over the log."""
         before, after = log.obs[:, predictor.columns], log.next_obs[:, predictor.columns]
-        limits, firsts = sensor_limits(after, predictor.is_velocity), np.arange(0, len(after), span)
-        # A speed at its sensor's limit hides the true state.
-        if (clear := ((limits[0] < before) & (before < limits[1])).all(1)[firsts]).any():
-            firsts = firsts[clear]
+        limits = predictor.limits(after)
+        # A speed at its sensor's limit, give or take noise, hides the true state.
+        clear = (NEAR_LIMIT * abs(limits).min(0) > abs(before)).all(1)
+        firsts = np.flatnonzero(clear | ~clear.any())
+        firsts = firsts[np.unique(firsts // span, return_index=True)[1]]
         count = min(len(firsts), max(most_steps // span, 1))
         firsts = firsts[np.linspace(0, len(firsts) - 1, count).astype(int)]
         rows, ends = firsts + np.arange(span)[:, None], np.flatnonzero(log.ended)
@@ -63,6 +65,11 @@ class Replays:
             limits,
             change_sizes(before, after),
         )
+
+    def half(self, which: int) -> "Replays":
+        """Every other stretch."""
+        steps = self.steps.map(lambda field: field[:, which::2])
+        return replace(self, steps=steps, valid=self.valid[:, which::2])
 
     @property
     def starts(self) -> np.ndarray:
@@ -98,10 +105,3 @@ def change_sizes(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Infinite for an entry that never changes, so that it counts for nothing."""
     change = np.sqrt(np.mean((after - before) ** 2, axis=0))
     return np.where(change > 0, change, np.inf)
-
-
-def sensor_limits(states: np.ndarray, is_velocity: np.ndarray) -> np.ndarray:
-    """The low and high limit of each column. A speed that keeps hitting one value is clipped."""
-    extremes = np.stack([states.min(0), states.max(0)])
-    repeated = (states == extremes[:, None]).sum(1) > 2
-    return np.where(repeated & is_velocity & (extremes != 0), extremes, [[-np.inf], [np.inf]])

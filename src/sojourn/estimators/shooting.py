@@ -21,7 +21,7 @@ ROBUST_WIDTH = 2.5
 class Shooting:
     """Levenberg-Marquardt on the logarithms of factors, with slopes from finite differences.
 
-    With `free_starts`, each stretch's first state is an unknown too. Otherwise the sensors' noise
+    The first state of a stretch of several steps is an unknown too. Otherwise the sensors' noise
     would be taken for the truth there, and would bias the fit.
     """
 
@@ -31,14 +31,13 @@ class Shooting:
         replays: Replays,
         names: Sequence[str],
         logs: np.ndarray,
-        *,
-        free_starts: bool = False,
         moves: np.ndarray | None = None,
     ) -> None:
         """Given `moves`, `[name, move]`, it changes the logarithms only along those."""
         self._moves = np.eye(len(logs)) if moves is None else moves
         self.logs, self.simulated = logs, 0
-        self._twin, self._replays, self._names, self._free = twin, replays, names, free_starts
+        self._twin, self._replays, self._names = twin, replays, names
+        self._free = len(replays.valid) > 1
         self._starts = replays.starts
         self._units = np.nan_to_num(replays.scale, posinf=0)
         self._misses = self._try(logs, self._starts)

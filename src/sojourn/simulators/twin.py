@@ -15,7 +15,7 @@ from sojourn.core.spaces import ContinuousActions
 from sojourn.simulators.dynamics import scale
 from sojourn.simulators.task import Task
 
-TRIAL_STEPS = 48
+TRIAL_STEPS, FLINGS, FLING_SPEED = 48, 12, 30.0
 TOLERANCE = 1e-4
 """Loose enough for an environment that rounds its observations to float32."""
 BATCH_SIZE = 512
@@ -34,6 +34,8 @@ class Twin:
     """Where each entry of a state lies in the concatenation of qpos and qvel."""
     rest: np.ndarray
     """That concatenation at a reset, which fills in what is not observed."""
+    top_speeds: np.ndarray
+    """Where the environment clips each entry; infinite if it does not."""
     frame_skip: int
     actions: ContinuousActions
     model: Any
@@ -47,9 +49,15 @@ class Twin:
         """With its physics scaled as by `--dynamics`."""
         return replace(self, model=scale(copy(self.model), factors))
 
-    @property
-    def is_velocity(self) -> np.ndarray:
-        return self.coordinates >= self.model.nq
+    def limits(self, states: np.ndarray) -> np.ndarray:
+        """The low and high limit of each entry's sensor.
+
+        They are the environment's own, and any value that a speed in `states` keeps hitting.
+        """
+        extremes = np.stack([states.min(0), states.max(0)])
+        repeated = ((states == extremes[:, None]).sum(1) > 2) & (extremes != 0)
+        own = np.stack([-self.top_speeds, self.top_speeds])
+        return np.where(repeated & (self.coordinates >= self.model.nq), extremes, own)
 
     def successors(self, states: np.ndarray, unit_actions: np.ndarray) -> np.ndarray:
         full = np.tile(self.rest, (len(states), 1))
@@ -82,6 +90,7 @@ def find_twin(task: Task, threads: int) -> Twin | None:
             return None
         plan = actions.random(np.random.default_rng(0), TRIAL_STEPS)
         obs, before, after = _trial(env, task, plan)
+        flung, _, truly = _trial(env, task, plan[:FLINGS], FLING_SPEED)
     # A column may be a coordinate held within limits.
     limited = after[:, :, None].clip(obs.min(0), obs.max(0))
     copies = _close(limited, obs[:, None]).all(0) & (np.ptp(obs, axis=0) > TOLERANCE)
@@ -89,19 +98,27 @@ def find_twin(task: Task, threads: int) -> Twin | None:
     if not len(coordinates):
         return None
     columns = copies.argmax(1)[coordinates]
-    twin = Twin(columns, coordinates, before[0], frame_skip, actions, model, threads)
+    shown = abs(flung[:, columns])
+    clipped = (shown < 0.99 * abs(truly[:, coordinates])) & (coordinates >= model.nq)
+    tops = np.where(clipped.any(0), shown.max(0), np.inf)
+    twin = Twin(columns, coordinates, before[0], tops, frame_skip, actions, model, threads)
     predicted = twin.successors(before[:, coordinates], plan)
     return twin if _close(predicted, after[:, coordinates]).all(1).mean() > 0.9 else None
 
 
-def _trial(env: Any, task: Task, plan: np.ndarray) -> list[np.ndarray]:
-    """For each action: the observation that followed, and the full state before and after."""
-    rows = []
+def _trial(env: Any, task: Task, plan: np.ndarray, speed: float = 0) -> list[np.ndarray]:
+    """For each action: the observation that followed, and the full state before and after.
+
+    Given a `speed`, each step starts at random speeds of that size.
+    """
+    rows, rng, inner = [], np.random.default_rng(0), env.unwrapped
     env.reset(seed=0)
     for action in task.spaces.actions.to_task(plan):
-        before = env.unwrapped.state_vector()
+        if speed:
+            inner.set_state(inner.init_qpos, speed * rng.choice([-1, 1], inner.model.nv))
+        before = inner.state_vector()
         obs, _, terminated, truncated, _ = env.step(action)
-        rows.append((task.spaces.observations.encode(obs), before, env.unwrapped.state_vector()))
+        rows.append((task.spaces.observations.encode(obs), before, inner.state_vector()))
         if terminated or truncated:
             env.reset()
     return [np.array(column) for column in zip(*rows, strict=True)]
