@@ -13,7 +13,7 @@ from sojourn.estimators.shooting import LIMIT, QUIET, Shooting
 from sojourn.simulators.dynamics import DELAY, PARTS, parts_of, totals
 from sojourn.simulators.twin import Twin
 
-SCREENING_STEPS, SCREENING_PASSES, CONTENDERS = 150, 2, 2
+SCREENING_STEPS, BROAD_PASSES, CONTENDERS = 150, 5, 2
 SETTLED, RESOLUTION, DETERMINED = 2e-3, 2e-3, 0.1
 """As logarithms: a pass that moves no further is the last; no deviation is taken as less; and a
 parameter is determined if its interval reaches no further either way."""
@@ -64,7 +64,10 @@ class Identification:
             return shooting
 
         samples = [replays(delay, SCREENING_STEPS) for delay in range(self.longest_delay + 1)]
-        rough = [fit(sample, np.zeros(len(names)), SCREENING_PASSES) for sample in samples]
+        # Whole kinds first, or many small parts would make up for what one large change explains.
+        broad = np.vstack([wholes[wholes.any(1)], np.eye(len(names))[~wholes.any(0)]]).T
+        rough = [fit(sample, np.zeros(len(names)), BROAD_PASSES, broad) for sample in samples]
+        rough = [fit(*each, 1) for each in zip(samples, (each.logs for each in rough), strict=True)]
         for delay in np.argsort([each.error for each in rough])[:CONTENDERS]:
             rough[delay] = fit(samples[delay], rough[delay].logs, self.passes)
         errors = np.array([each.error for each in rough])

@@ -10,7 +10,7 @@ from sojourn.simulators.twin import Twin
 
 PRIOR = 1.0
 """The deviation of a parameter's logarithm, before the log is seen."""
-NUDGE, LONGEST_STRIDE, ATTEMPTS = 0.02, 1.0, 4
+NUDGE, JUMP, LONGEST_STRIDE, ATTEMPTS = 1e-4, 20, 1.0, 4
 LIMIT = 0.99 * np.log(MOST_FACTOR)
 QUIET = 1e-3
 """The least noise that is believed of a sensor, in typical changes of state."""
@@ -91,6 +91,10 @@ class Shooting:
                 starts = self._starts + size * axis * self._units
                 slopes.append((self._try(self.logs, starts) - self._misses) / size)
         self._slopes = np.stack([self._flat(each) for each in slopes], axis=-1)
+        # A nudge that makes or breaks a contact gives a jump, and no slope.
+        sizes = np.linalg.norm(self._slopes, axis=1)
+        jumps = sizes > JUMP * np.quantile(sizes, 0.75, axis=0) + 0.1 / NUDGE
+        self._trust = ~jumps.any(1, keepdims=True)
 
     def _proposal(self) -> tuple[np.ndarray, np.ndarray]:
         curvature, pulls, following = self._reduced(self._weights(), self._caution)
@@ -119,7 +123,7 @@ class Shooting:
         return (misses / self._noise).swapaxes(0, 1).reshape(misses.shape[1], -1)
 
     def _weights(self) -> np.ndarray:
-        return 1 / (1 + (self._flat(self._misses) / ROBUST_WIDTH) ** 2)
+        return self._trust / (1 + (self._flat(self._misses) / ROBUST_WIDTH) ** 2)
 
     def _costs(self, misses: np.ndarray) -> np.ndarray:
         return ROBUST_WIDTH**2 * np.log1p((self._flat(misses) / ROBUST_WIDTH) ** 2).sum(1)
