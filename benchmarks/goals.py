@@ -22,7 +22,7 @@ from sojourn.networks.tensor_file import stored_mlp
 from sojourn.training.checkpoint import read_checkpoint
 
 METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
-WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", 9000, 0.9
+WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", (9000, 12_000, 16_000), 0.9
 MAZES = [f"PointMaze_{size}-v3" for size in ("UMaze", "Medium", "Large")]
 COMPARED = {"FetchReach-v4": (15, *SEEDS), MAZES[0]: (25, *SEEDS), "FetchPush-v4": (420, 0)}
 LONG = {MAZES[1]: 180, MAZES[2]: 300, "FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
@@ -57,20 +57,21 @@ def long():
     list(one_per_core(lambda env, core: one(env, "her", LONG[env], core=core), LONG))
 
 
-def on_grid(env, method, seed, folder, steps=GRID_STEPS):
+def on_grid(env, method, seed, folder, steps):
     options = {"settings": {"hindsight": 0}, "steps": steps, "seed": seed, "quiet": True}
     return sojourn.reach(env, method=method, out=Path(folder) / str(seed), **options)
 
 
-def grids():
-    others = [(f"sojourn/{kind}Grid-v0", "aim", 3) for kind in ("Windy", "Torus")]
-    for env, method, count in [(WALLED, name, 10) for name in METHODS[:3]] + others:
+def grids(*budgets):
+    walled = product([WALLED], METHODS[:3], [10], map(int, budgets or GRID_STEPS))
+    others = [("sojourn/WindyGrid-v0", "aim", 3, 90_000), ("sojourn/TorusGrid-v0", "aim", 3, 9000)]
+    for env, method, count, steps in [*walled, *others * (not budgets)]:
         with tempfile.TemporaryDirectory() as folder:
-            steps = GRID_STEPS * (10 if "Windy" in env else 1)
             runs = [on_grid(env, method, seed, folder, steps) for seed in range(count)]
             rates = ", ".join(f"{each.success_rate:.2g}" for each in runs)
             ranks = [f"{ranking(each)[0]:.2f}" for each in runs if (env, method) == (WALLED, "aim")]
-            row(env, method, rates, f"{np.mean([each.seconds for each in runs]):.1f} s", *ranks)
+            seconds = np.mean([each.seconds for each in runs])
+            row(env, method, steps, rates, f"{seconds:.1f} s", *ranks)
             if ranks:
                 picture(runs[0])
 

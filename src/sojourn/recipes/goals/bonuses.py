@@ -18,7 +18,7 @@ from sojourn.estimators.views import Scene
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
-GOAL_NOISE, STEPS_PER_UNIT = 0.01, 10
+GOAL_NOISE = 0.01
 ROWS, MEMORY = 128, 100_000
 
 
@@ -92,7 +92,10 @@ class Regressed(Bonus):
 
 @dataclass(frozen=True)
 class StepsApart(Regressed):
-    """Minus the steps that episodes took between two goals, regressed in both orders."""
+    """Minus the steps that episodes took between two goals, regressed in both orders.
+
+    They count as a share of the most in a batch, or long episodes would drown the sparse reward.
+    """
 
     def init(self, goals: Goals, scene: Scene, rng: np.random.Generator) -> Trained[MLP]:
         return Trained.start(MLP.create(rng, (2 * goals.size, *self.hidden, 1), output_gain=0))
@@ -101,14 +104,16 @@ class StepsApart(Regressed):
         pairs, goals = source.recent(rng, (len(batch.steps.obs), ROWS), MEMORY, 1), source.goals
         half = pairs.obs[:, ::2]
         goals.achieved(half)[:], goals.desired(half)[:] = np.split(goals.both(half), 2, -1)[::-1]
-        return batch._replace(ours=pairs)
+        # Lingering at a goal must not make it seem far from itself.
+        apart = np.where(pairs.reward == 0, 0, pairs.weight / pairs.weight.max())
+        return batch._replace(ours=pairs._replace(weight=apart))
 
     def fit(self, state: Any, goals: Goals, batch: Batch, key: Array) -> tuple[Any, Metrics]:
         pairs = batch.ours
         assert pairs is not None
 
         def loss(network: MLP) -> tuple[Array, Metrics]:
-            missed = network(goals.both(pairs.obs))[:, 0] - pairs.weight / STEPS_PER_UNIT
+            missed = network(goals.both(pairs.obs))[:, 0] - pairs.weight
             return jnp.mean(missed**2), {"distance_loss": jnp.mean(missed**2)}
 
         return state.descend(loss, self.learning_rate)
