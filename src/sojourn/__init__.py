@@ -13,7 +13,17 @@ from sojourn.recipes.evaluation import (
     load_reward,
     record,
 )
-from sojourn.recipes.jobs import demo, ground, imitate, offline, reach, resume, reward, train
+from sojourn.recipes.jobs import (
+    coordinate,
+    demo,
+    ground,
+    imitate,
+    offline,
+    reach,
+    resume,
+    reward,
+    train,
+)
 from sojourn.training.result import Result
 
 __version__ = "0.4.0"
@@ -28,6 +38,7 @@ __all__ = [
     "Result",
     "TrainingError",
     "convert",
+    "coordinate",
     "demo",
     "evaluate",
     "export",

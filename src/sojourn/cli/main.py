@@ -24,6 +24,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.train,
         sojourn.reach,
         sojourn.ground,
+        sojourn.coordinate,
         sojourn.offline,
         sojourn.resume,
         sojourn.evaluate,
@@ -82,7 +83,7 @@ def _answer(words: list[str]) -> str:
 
 def _overview() -> str:
     rows = (
-        f"  {name:<9} {str(function.__doc__).splitlines()[0]}"
+        f"  {name:<10} {str(function.__doc__).splitlines()[0]}"
         for name, function in COMMANDS.items()
     )
     return "\n".join(

@@ -26,10 +26,18 @@ class Step(NamedTuple):
     """Averages of the episode's observations so far, where behaviour with memory is matched."""
     weight: Array = None
     """How much the step counts, for a learner that weighs them."""
+    world: Array = None
+    next_world: Array = None
+    """What a centralised critic sees, besides the agent's own observation."""
 
     @property
     def ended(self) -> Array:
         return self.terminated | self.truncated
+
+    @property
+    def shared_reward(self) -> Array:
+        """For a team, the mean over its agents."""
+        return self.reward.mean(-1) if self.reward.ndim > self.terminated.ndim else self.reward
 
     def map(self, function: Callable[[Array], Array]) -> "Step":
         return Step(*(None if field is None else function(field) for field in self))

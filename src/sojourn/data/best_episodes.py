@@ -11,6 +11,24 @@ from sojourn.data.buffer import Buffer
 from sojourn.data.sources import Source
 
 
+class Splitter:
+    """Cuts a stream of `[time, env]` steps into whole episodes."""
+
+    def __init__(self, under_way: Any = ()) -> None:
+        self.under_way = [[Step(*piece) for piece in pieces] for pieces in under_way]
+
+    def finished_by(self, steps: Step) -> list[Step]:
+        self.under_way = self.under_way or [[] for _ in steps.ended.T]
+        finished, ended = [], steps.ended
+        for env, pieces in enumerate(self.under_way):
+            start = 0
+            for end in (np.flatnonzero(ended[:, env]) + 1).tolist():
+                finished.append(join([*pieces, steps.map(itemgetter(np.s_[start:end, env]))]))
+                pieces[:], start = [], end
+            pieces.append(steps.map(itemgetter(np.s_[start:, env])))
+        return finished
+
+
 class BestEpisodes(Source):
     """Its batches compare the latest steps with the best episodes, and carry the demonstrations
     as their `reference`. The task's reward is dropped on the way in.
@@ -30,20 +48,12 @@ class BestEpisodes(Source):
         self.best: list[Step] = []
         self._source, self._reference, self._capacity = source, Buffer.holding(reference), capacity
         self._shape, self._end_weight = shape, end_weight
-        self._under_way: list[list[Step]] = []
+        self._splitter = Splitter()
 
     def add(self, steps: Step) -> None:
         steps = steps._replace(reward=None)
         self._source.add(steps)
-        self._under_way = self._under_way or [[] for _ in steps.ended.T]
-        finished = []
-        for env, pieces in enumerate(self._under_way):
-            start = 0
-            for end in (np.flatnonzero(steps.ended[:, env]) + 1).tolist():
-                finished.append(join([*pieces, steps.map(itemgetter(np.s_[start:end, env]))]))
-                pieces[:], start = [], end
-            pieces.append(steps.map(itemgetter(np.s_[start:, env])))
-        if finished:
+        if finished := self._splitter.finished_by(steps):
             self.best = sorted(self.best + finished, key=self.priority)[-self._capacity :]
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
@@ -55,12 +65,13 @@ class BestEpisodes(Source):
         return Batch(self._source.sample(rng, count).steps, ours, target, reference=reference)
 
     def cut(self) -> None:
-        self._under_way = []
+        self._splitter = Splitter()
 
     def snapshot(self) -> Any:
-        return {"source": self._source.snapshot(), "best": self.best, "under_way": self._under_way}
+        episodes = {"best": self.best, "under_way": self._splitter.under_way}
+        return episodes | {"source": self._source.snapshot()}
 
     def restore(self, saved: Any) -> None:
         self._source.restore(saved["source"])
         self.best = [Step(*episode) for episode in saved["best"]]
-        self._under_way = [[Step(*piece) for piece in pieces] for pieces in saved["under_way"]]
+        self._splitter = Splitter(saved["under_way"])

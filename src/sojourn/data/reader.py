@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -26,6 +26,9 @@ from sojourn.data.log import Log, assemble
 from sojourn.data.names import natural
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About, End, Recording, concatenate
+
+if TYPE_CHECKING:
+    from sojourn.data.formats.sheet import Sheet
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow", ".feather", ".npz", ".npy", ".h5", ".hdf5")
 """The files that are read from a folder. A file that is named may be called anything."""
@@ -61,7 +64,7 @@ def _locate(data: str) -> list[Path]:
     )
     if not path.exists() and re.search(r"-v\d+$", data) and downloaded.is_dir():
         path = downloaded
-    if path.is_file() or (path.is_dir() and _is_data_set(path)):
+    if path.is_file() or (path.is_dir() and is_data_set(path)):
         return [path]
     if path.is_dir():
         found = [each for each in path.iterdir() if each.suffix.lower() in SUFFIXES]
@@ -69,7 +72,7 @@ def _locate(data: str) -> list[Path]:
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     # Hidden files, and Office's lock files, are no one's logs.
     found = [each for each in found if not each.name.startswith((".", "~$"))]
-    if not (found := [each for each in found if each.is_file() or _is_data_set(each)]):
+    if not (found := [each for each in found if each.is_file() or is_data_set(each)]):
         problem = f"holds no file that ends in {', '.join(SUFFIXES)}" if path.is_dir() else ""
         raise InputError(
             f"{path} {problem or 'does not exist'}. Give a file, a data set's folder, a folder of "
@@ -78,7 +81,7 @@ def _locate(data: str) -> list[Path]:
     return found
 
 
-def _is_data_set(folder: Path) -> bool:
+def is_data_set(folder: Path) -> bool:
     marks = ("state.json", "meta/info.json", "meta_data")
     return bool(minari.data_folder(folder)) or any((folder / mark).exists() for mark in marks)
 
@@ -114,22 +117,37 @@ def _from_file(path: Path, signature: bytes, reading: Reading) -> Log:
             return read_arrays(NpzStore(archive, reading))
     if signature.startswith(b"\x89HDF") or path.suffix in (".h5", ".hdf5"):
         return _from_hdf5(path, reading)
+    from sojourn.data.formats.tables import read_table
+
+    return read_table(_open_sheet(path, signature, reading), reading)
+
+
+def agents_of_table(source: Any) -> list[str]:
+    """The names in a table's `agent` column. Any other data has none."""
+    from sojourn.data.formats.sheet import Sheet, agents_on
+
+    if not isinstance(source, Path):
+        return agents_on(Sheet.of_frame(source)) if hasattr(source, "__arrow_c_stream__") else []
+    if source.is_dir() or (signature := first_bytes(source)).startswith((b"PK", b"\x89HDF")):
+        return []
+    with _blaming(source):
+        return agents_on(_open_sheet(source, signature, Reading()))
+
+
+def _open_sheet(path: Path, signature: bytes, reading: Reading) -> "Sheet":
     from sojourn.data.formats.arrow import column_names, read_columns
     from sojourn.data.formats.delimited import open_delimited
     from sojourn.data.formats.sheet import Sheet
-    from sojourn.data.formats.tables import read_table
 
     if signature.startswith(b"\x93NUMPY"):
         with path.open("rb") as file:
             shape, dtype = npy_layout(file, "it")
         reading.claim(math.prod(shape) * dtype.itemsize)
-        sheet = Sheet.of_array(np.load(path, allow_pickle=False))
-    elif signature.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")):
+        return Sheet.of_array(np.load(path, allow_pickle=False))
+    if signature.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")):
         about = About("Parquet" if signature.startswith(b"PAR1") else "Arrow")
-        sheet = Sheet(about, column_names(path), lambda names: read_columns(path, names, reading))
-    else:
-        sheet = open_delimited(path, reading)
-    return read_table(sheet, reading)
+        return Sheet(about, column_names(path), lambda names: read_columns(path, names, reading))
+    return open_delimited(path, reading)
 
 
 def _from_hdf5(path: Path, reading: Reading) -> Log:
@@ -160,15 +178,13 @@ def _from_folder(folder: Path, reading: Reading) -> Log:
 def _from_memory(data: Any, reading: Reading) -> Log:
     if isinstance(data, Mapping):
         return read_arrays(DictStore(data, reading))
-    import pyarrow as pa
-
     from sojourn.data.formats.sheet import Sheet
     from sojourn.data.formats.tables import read_table
 
     if isinstance(data, np.ndarray):
         return read_table(Sheet.of_array(data), reading)
     if hasattr(data, "__arrow_c_stream__"):
-        return read_table(Sheet.of("data frame", pa.table(data)), reading)
+        return read_table(Sheet.of_frame(data), reading)
     raise InputError(
         f"DATA must be a path or a dict of arrays, or a data frame, not {reprlib.repr(data)}."
     )

@@ -27,6 +27,8 @@ class Reading:
     decimal: str | None = None
     drop_invalid: bool = False
     states_only: bool = False
+    agent: str | None = None
+    """Whose part to read, of a file that holds a team's."""
     several_files: bool = field(default=False, init=False)
     claimed: int = field(default=0, init=False)
 

@@ -21,7 +21,7 @@ def write_recording(recording: Recording, actions: Actions | None, path: Path) -
     path.parent.mkdir(parents=True, exist_ok=True)
     unknown = int((~recording.has_final).sum())
     if os.fspath(path).lower().endswith(".npz"):
-        _write_npz(recording, path)
+        write_npz(npz_arrays(recording), path)
         lost = 0 < unknown < len(recording.has_final)
         return ["Only some final observations are known, so the npz file has none."] * lost
     write_minari(_with_spaces(recording, actions), path)
@@ -32,7 +32,7 @@ def write_recording(recording: Recording, actions: Actions | None, path: Path) -
     return [note] * bool(unknown)
 
 
-def _write_npz(recording: Recording, path: Path) -> None:
+def npz_arrays(recording: Recording) -> dict[str, Any]:
     arrays = {
         **dict(named("observations", recording.obs)),
         "actions": recording.actions,
@@ -46,9 +46,12 @@ def _write_npz(recording: Recording, path: Path) -> None:
             for name, obs in recording.obs.items()
         }
         arrays.update(named("next_observations", following))
-    present: dict[str, Any] = {key: array for key, array in arrays.items() if array is not None}
+    return {key: array for key, array in arrays.items() if array is not None}
+
+
+def write_npz(arrays: dict[str, Any], path: Path) -> None:
     with replacing(path) as file:
-        np.savez_compressed(file, **present)
+        np.savez_compressed(file, **arrays)
 
 
 def _with_spaces(recording: Recording, actions: Actions | None) -> Recording:

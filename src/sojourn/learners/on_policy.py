@@ -54,7 +54,8 @@ class OnPolicy(Interactive):
     def create(self, blueprint: Blueprint, rng: np.random.Generator) -> OnPolicyState:
         gain, std = math.sqrt(2), min(self.noise, self.warm_noise if blueprint.start else math.inf)
         actor = blueprint.actor(rng, self.hidden, self.activation, std=std, hidden_gain=gain)
-        critic = MLP.create(rng, (blueprint.features, *self.hidden, 1), "tanh", hidden_gain=gain)
+        sizes = (blueprint.features + blueprint.world, *self.hidden, 1)
+        critic = MLP.create(rng, sizes, "tanh", hidden_gain=gain)
         return OnPolicyState(Trained.start(actor), Trained.start(critic), Moments.of(np.zeros(1)))
 
     def sequences(self, blueprint: Blueprint) -> int:
@@ -81,8 +82,8 @@ class OnPolicy(Interactive):
             before = jnp.concatenate([state.carries[:1], after[:-1]])
             state = state._replace(carries=state.carries.at[0].set(after[-1]))
         value, next_value = (
-            core.returns.mean + core.returns.deviation * core.critic.model(obs)[..., 0]
-            for obs in (steps.obs, steps.next_obs)
+            core.returns.mean + core.returns.deviation * core.critic.model(beside(*seen))[..., 0]
+            for seen in ((steps.obs, steps.world), (steps.next_obs, steps.next_world))
         )
         advantage = advantages(steps, value, next_value, self.gamma, self.gae_lambda)
         returns = core.returns.merged((value + advantage).ravel())
@@ -91,10 +92,10 @@ class OnPolicy(Interactive):
         return state._replace(core=core._replace(returns=returns)), before, steps, sample
 
     def fit_critic(
-        self, state: OnPolicyState, obs: Array, standard_return: Array, tick: Tick
+        self, state: OnPolicyState, obs: Array, target: Array, tick: Tick, weight: Array = None
     ) -> tuple[OnPolicyState, Metrics]:
         def loss(critic: MLP) -> tuple[Array, Metrics]:
-            error = jnp.mean((critic(obs)[:, 0] - standard_return) ** 2)
+            error = average((critic(obs)[:, 0] - target) ** 2, weight)
             return error, {"critic_loss": error}
 
         limits = {"max_norm": self.max_gradient_norm, "epsilon": 1e-5}
@@ -115,5 +116,14 @@ class OnPolicy(Interactive):
         ]
 
 
-def standardised(advantage: Array) -> Array:
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+def beside(features: Array, world: Array | None) -> Array:
+    return features if world is None else jnp.concatenate([features, world], axis=-1)
+
+
+def average(values: Array, weight: Array | None) -> Array:
+    return values.mean() if weight is None else (weight * values).sum() / (weight.sum() + 1e-8)
+
+
+def standardised(advantage: Array, weight: Array = None) -> Array:
+    centred = advantage - average(advantage, weight)
+    return centred / (jnp.sqrt(average(centred**2, weight)) + 1e-8)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -10,7 +11,14 @@ import jax.numpy as jnp
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
-from sojourn.learners.on_policy import OnPolicy, OnPolicyState, Sample, standardised
+from sojourn.learners.on_policy import (
+    OnPolicy,
+    OnPolicyState,
+    Sample,
+    average,
+    beside,
+    standardised,
+)
 from sojourn.learners.perception import LearnerState, Tick
 from sojourn.networks.actor import Actor
 from sojourn.networks.encoder import Encoder
@@ -38,7 +46,9 @@ class PPO(OnPolicy):
             spans = field.reshape(len(field) // span, span, *field.shape[1:]).swapaxes(0, 1)
             return spans.reshape(span, steps.ended.size // span, *field.shape[2:])
 
-        table = jax.tree.map(in_spans, (before, steps._replace(next_obs=None), sample))
+        table = jax.tree.map(
+            in_spans, (before, steps._replace(next_obs=None, next_world=None), sample)
+        )
 
         def minibatch(state: LearnerState, rows: Array) -> tuple[LearnerState, Metrics]:
             before, steps, sample = jax.tree.map(lambda field: field[:, rows], table)
@@ -60,22 +70,24 @@ class PPO(OnPolicy):
         self, state: OnPolicyState, batch: tuple[Step, Sample], tick: Tick
     ) -> tuple[OnPolicyState, Metrics]:
         (steps, sample), rate = batch, self.rate(tick)
-        advantage = standardised(sample.advantage)
+        advantage = standardised(sample.advantage, steps.weight)
+        mean = partial(average, weight=steps.weight)
 
         def actor_loss(actor: Actor) -> tuple[Array, Metrics]:
             choice = actor(steps.obs)
             log_ratio = choice.log_prob(steps.action) - sample.log_prob
-            ratio, entropy = jnp.exp(log_ratio), choice.entropy().mean()
+            ratio, entropy = jnp.exp(log_ratio), mean(choice.entropy())
             gain = jnp.minimum(
                 ratio * advantage, ratio.clip(1 - self.clip, 1 + self.clip) * advantage
             )
-            metrics = {"kl": jnp.mean(ratio - 1 - log_ratio), "entropy": entropy}
-            loss = -gain.mean() - self.entropy_bonus * entropy
+            metrics = {"kl": mean(ratio - 1 - log_ratio), "entropy": entropy}
+            loss = -mean(gain) - self.entropy_bonus * entropy
             return loss, metrics | {"policy_loss": loss}
 
         limits = {"max_norm": self.max_gradient_norm, "epsilon": 1e-5}
         actor, acting = state.actor.descend(actor_loss, rate * tick.pace, **limits)
-        state, valuing = self.fit_critic(state, steps.obs, sample.standard_return, tick)
+        seen = beside(steps.obs, steps.world)
+        state, valuing = self.fit_critic(state, seen, sample.standard_return, tick, steps.weight)
         return state._replace(actor=actor), acting | valuing
 
 

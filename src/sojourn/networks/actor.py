@@ -17,6 +17,7 @@ from sojourn.networks.module import module, static
 LOG_STD_RANGE = (-5.0, 2.0)
 MULTIMODAL = ("mixture", "implicit", "flow")
 MOST_CHUNK = 64
+ILLEGAL = -1e9
 
 
 @module
@@ -44,6 +45,8 @@ class Actor:
     """What makes the features, if they are not just the observation. Learners train it apart."""
     critic: MLP | None = None
     """What the ranked head chooses by."""
+    masked: bool = static(default=False)
+    """Whether the features start with 1 for each legal choice and 0 for each other."""
 
     @classmethod
     def create(
@@ -86,6 +89,8 @@ class Actor:
             return modes.Ranked(*(modes.Generator.of(n, features, self.probes) for n in networks))
         out = self.network(features)
         match self.head:
+            case "categorical" if self.masked:
+                return Categorical(out + ILLEGAL * (1 - features[..., : out.shape[-1]]))
             case "categorical":
                 return Categorical(out)
             case "gaussian":

@@ -32,6 +32,9 @@ class Blueprint:
     """The size of the user's vector environment, which replaces a learner's own."""
     typical: Step | None = None
     """Standardised steps, which show how large a change of state is."""
+    masked: bool = False
+    world: int = 0
+    """Numbers that a centralised critic sees besides the features."""
 
     @property
     def remembers(self) -> bool:
@@ -80,9 +83,10 @@ class Blueprint:
         """A new actor, or else one that acts as `start` does and explores with deviation `std`."""
         if self.start is None:
             shape = {"features": self.features, "chunk": self.chunk}
-            return Actor.create(
+            actor = Actor.create(
                 rng, self.spaces, hidden, activation, head, std, hidden_gain, **shape
             )
+            return replace(actor, masked=self.masked)
         actor = replace(self.start.actor, encoder=None)
         if actor.head == "ranked" and head != "ranked":  # its generator, with the noise at zero
             first, *others = actor.network.weights

@@ -137,6 +137,8 @@ def _wander(policy: Policy, field: Field, rng: np.random.Generator) -> Any:
     for _ in range(TRIAL_STEPS):
         place = 0.98 * place + 0.2 * rng.standard_normal(shape)
         value = mean + deviation * reach * place
+        if policy.actor.masked and span.start == 0:
+            value = place >= np.minimum(place.max(-1, keepdims=True), 0)
         if field.categories:
             value = field.start + rng.integers(field.categories, size=shape)
         yield value.astype(np.float32)

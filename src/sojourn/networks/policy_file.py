@@ -1,23 +1,29 @@
 """The policy file."""
 
 import os
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sojourn.core.errors import InputError
 from sojourn.core.settings import number
 from sojourn.core.spaces import Columns, Spaces
 from sojourn.maths.moments import Scaler
 from sojourn.networks.actor import MOST_CHUNK, Actor
+from sojourn.networks.crew import Crew
 from sojourn.networks.encoder import GRU, MOST_HISTORY, Encoder
 from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
+from sojourn.networks.team import Team
 from sojourn.networks.tensor_file import TensorFile, Tensors, flattened, stored_mlp
 from sojourn.networks.vision import Vision
 
-POLICY_FILE = TensorFile("policy", 3)
+POLICY_FILE = TensorFile("policy", 4)
 SINCE_VERSION_2: dict[str, Any] = {"history": 1, "recurrent": False, "chunk": 1, "columns": {}}
-"""Version 1 is version 2 without these. Version 3 adds the ranked head, and its `critic`."""
+"""Version 1 is version 2 without these. Version 3 adds the ranked head and its `critic`, and
+version 4 adds `masked`, and teams: `agents` describes each, and its tensors start with its place.
+"""
 _OUTLINE = ("layers", "activation", "layer_norm")
 
 
@@ -25,11 +31,35 @@ def save_policy(policy: Policy, path: Path) -> None:
     POLICY_FILE.write(path, *take_apart(policy))
 
 
+def read_policy_or_team(source: str | os.PathLike[str]) -> Policy | Team:
+    def build(description: dict[str, Any], tensors: Tensors) -> Policy | Team:
+        if "agents" not in description:
+            return _checked(put_together(description, tensors))
+        return Team({name: _checked(each) for name, each in _team(description, tensors).items()})
+
+    return POLICY_FILE.read(source, build)
+
+
 def read_policy(source: str | os.PathLike[str]) -> Policy:
-    return POLICY_FILE.read(source, lambda *parts: _checked(put_together(*parts)))
+    if isinstance(policy := read_policy_or_team(source), Team):
+        raise InputError(
+            f"{source} holds a team ({', '.join(policy)}), and this needs a single policy. "
+            "Use it with a team's --env, or export one agent with `sojourn export --agent`."
+        )
+    return policy
 
 
 def take_apart(policy: Policy) -> tuple[dict[str, Any], Tensors]:
+    crew: Any = policy.actor
+    if isinstance(crew, Crew):
+        parts = {name: take_apart(each) for name, each in Team.within(policy).items()}
+        team = {"format_version": POLICY_FILE.version, "world": crew.spaces.world}
+        shared = flattened({"epsilon": crew.epsilon}, {})
+        return team | {"agents": {name: part[0] for name, part in parts.items()}}, shared | {
+            f"{place}/{key}": tensor
+            for place, (_, own) in enumerate(parts.values())
+            for key, tensor in own.items()
+        }
     actor, network, encoder = policy.actor, policy.actor.network, policy.actor.encoder
     tensors = {"scaler.mean": policy.scaler.mean, "scaler.gain": policy.scaler.gain}
     tensors |= {"log_std": actor.log_std, "probes": actor.probes, "zoom": actor.zoom}
@@ -47,6 +77,7 @@ def take_apart(policy: Policy) -> tuple[dict[str, Any], Tensors]:
         "columns": policy.columns._asdict(),
         "head": actor.head,
         "chunk": actor.chunk,
+        "masked": actor.masked,
         "history": encoder.history if encoder else 1,
         "recurrent": bool(encoder and encoder.gru),
         **_outline(network),
@@ -60,7 +91,18 @@ def _outline(network: MLP) -> dict[str, Any]:
     return dict(zip(_OUTLINE, shape, strict=True))
 
 
+def _team(description: dict[str, Any], tensors: Tensors) -> Team:
+    own: defaultdict[str, Tensors] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        place, _, name = key.partition("/")
+        own[place][name] = tensor
+    agents = enumerate(description["agents"].items())
+    return Team({name: put_together(each, own[str(place)]) for place, (name, each) in agents})
+
+
 def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
+    if "agents" in description:
+        return _team(description, tensors).joined(description["world"], tensors.get("epsilon"))
     description = SINCE_VERSION_2 | description
     spaces = Spaces.from_json(description["spaces"])
     observations = spaces.observations.checked()
@@ -84,6 +126,7 @@ def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
         tensors.get("zoom"),
         Encoder(eyes, change_gain, gru, history, observations) if encodes else None,
         mlp("critic", *(critic[key] for key in _OUTLINE)) if critic else None,
+        bool(description.get("masked")),
     )
     columns = Columns.from_json(description["columns"])
     return Policy(Scaler(tensors["scaler.mean"], tensors["scaler.gain"]), actor, columns)

@@ -12,6 +12,7 @@ from sojourn.recipes.options import Option
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
 _JUDGING, _OFFLINE = "sojourn.recipes.judging", "sojourn.recipes.offline"
 _GOALS, _GROUNDING = "sojourn.recipes.goals.reaching", "sojourn.recipes.grounding"
+_TEAMS = "sojourn.recipes.teams.methods"
 _METHODS = {
     "train": {
         "ppo": ("sojourn.learners.ppo:PPO", "On-policy; the most steps a second."),
@@ -71,6 +72,13 @@ _METHODS = {
         "rarl": (f"{_GROUNDING}.robustness:RARL", "An adversary on the actions; needs no log."),
         "randomize": (f"{_GROUNDING}.robustness:Randomize", "Random physics; needs no log."),
     },
+    "coordinate": {
+        "dm2": (f"{_TEAMS}:DM2", "Each agent also matches its demonstrated observations."),
+        "dm2-sil": (f"{_TEAMS}:SelfImitation", "The same, with its own best episodes."),
+        "ippo": (f"{_TEAMS}:IPPO", "Each agent runs PPO alone."),
+        "mappo": (f"{_TEAMS}:MAPPO", "Recurrent PPO, with critics that see everything."),
+        "qmix": (f"{_TEAMS}:Mixing", "Q-learning of a monotone mix of the agents' values."),
+    },
     "offline": {
         "improve": (f"{_OFFLINE}.improve:Improve", "Departs from the log as far as it supports."),
         "bc": (f"{_OFFLINE}.improve:Clone", "Clones the log; the control for the others."),
@@ -104,6 +112,7 @@ _MARKS = {
     "reward": "infer",
     "reach": "hindsight",
     "ground": "needs_log",
+    "coordinate": "needs_demos",
     "offline": "verdict",
     "evaluate": "members",
 }
@@ -122,7 +131,7 @@ class MethodInfo:
     """Each setting's `default` and `help`, when one method was asked for by name."""
 
     def __str__(self) -> str:
-        lines = [f"{self.job:<8} {self.name:<16} {self.summary}"]
+        lines = [f"{self.job:<10} {self.name:<16} {self.summary}"]
         for name, about in self.settings.items():
             default = about["default"]
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default

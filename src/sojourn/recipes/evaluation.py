@@ -65,11 +65,11 @@ class Export:
         return "\n".join(lines)
 
 
-def load_policy(path: options.PathLike) -> "Policy":
-    """Load the policy in a run folder or a policy file. It needs no data and no simulator."""
-    from sojourn.networks.policy_file import read_policy
+def load_policy(path: options.PathLike) -> Any:
+    """Load the policy or team in a run folder or a policy file. It needs no data or simulator."""
+    from sojourn.networks.policy_file import read_policy_or_team
 
-    return read_policy(path)
+    return read_policy_or_team(path)
 
 
 def load_reward(path: options.PathLike) -> "Reward":
@@ -106,8 +106,7 @@ def evaluate(
     list, the best first.
     """
     from sojourn.core.settings import number
-    from sojourn.recipes.playing import is_table, play_episodes, table_policy
-    from sojourn.simulators.task import Task
+    from sojourn.recipes.playing import is_table
 
     if (env is None) == (data is None):
         raise InputError(
@@ -117,7 +116,7 @@ def evaluate(
         raise InputError("Give a POLICY to evaluate.")
     several = isinstance(policy, list | tuple) and not is_table(policy)
     gamma = number("gamma", (1.0 if env else 0.99) if gamma is None else gamma, float, 0, 1)
-    task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    task = _task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     if task is None:
         from sojourn.recipes.judging.judge import judge
 
@@ -130,8 +129,7 @@ def evaluate(
             raise InputError(f"--{name.replace('_', '-')} is for judging from --data, not --env.")
     if several:
         raise InputError("Several policies are ranked with --data. With --env, give one.")
-    source = table_policy(policy, task, seed) if is_table(policy) else policy
-    return _summarise(play_episodes(source, task, episodes, seed), gamma)
+    return _summarise(_play(policy, task, episodes, seed), gamma)
 
 
 def record(
@@ -147,15 +145,22 @@ def record(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
 ) -> Evaluation:
-    """Save a policy's episodes as a Minari data set."""
+    """Save a policy's episodes as a Minari data set, or a team's as one for each agent."""
     from sojourn.core.files import new_path
+    from sojourn.data.team_files import write_team
     from sojourn.data.writer import write_recording
-    from sojourn.recipes.playing import as_recording, play_episodes
-    from sojourn.simulators.task import Task
+    from sojourn.recipes.inspection import declared_by
+    from sojourn.recipes.playing import as_recording
+    from sojourn.recipes.teams.playing import by_agent
+    from sojourn.simulators.teams import TeamTask
 
-    path, task = new_path(out), Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
-    played = play_episodes(policy, task, episodes, seed)
-    write_recording(as_recording(played, task, states_only=states_only), task.spaces.actions, path)
+    path, task = new_path(out), _task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    played = _play(policy, task, episodes, seed)
+    if isinstance(task, TeamTask):
+        write_team(by_agent(played, task, states_only=states_only), path)
+    else:
+        recording = as_recording(played, task.spaces, declared_by(task), states_only=states_only)
+        write_recording(recording, task.spaces.actions, path)
     return _summarise(played, 1.0)
 
 
@@ -164,32 +169,73 @@ def export(
         options.PathLike, Option("A run folder or a policy file.", "RUN", positional=True)
     ],
     file: Annotated[options.PathLike, Option("The model to write.", "FILE.onnx", positional=True)],
-) -> Export:
+    *,
+    agent: Annotated[str | None, Option("Of a team, export only this agent.", "NAME")] = None,
+) -> Any:
     """Write a policy as an ONNX model, and check it against the original.
 
-    The model takes raw observations and gives actions in the task's units.
+    The model takes raw observations and gives actions in the task's units. A whole team gives a
+    list of Exports, with a model for each agent: FILE.AGENT.onnx.
     """
+    from urllib.parse import quote
+
     from sojourn.networks.onnx_file import write_onnx
+    from sojourn.networks.team import Team
+
+    def written(policy: "Policy", path: Path) -> Export:
+        inputs, error = write_onnx(policy, path)
+        return Export(path, inputs, policy.columns._asdict(), error)
 
     if (path := Path(file).expanduser()).suffix.lower() != ".onnx":
         raise InputError(f"{path} must end in .onnx, so that no other file is overwritten.")
-    policy = load_policy(run)
-    inputs, error = write_onnx(policy, path)
-    return Export(path, inputs, policy.columns._asdict(), error)
+    if not isinstance(saved := load_policy(run), Team):
+        if agent is not None:
+            raise InputError(f"{run} holds a single policy, so leave out --agent.")
+        return written(saved, path)
+    if agent is not None:
+        return written(saved.agent(agent), path)
+    return [
+        written(policy, path.with_suffix(f".{quote(name, safe='')}.onnx"))
+        for name, policy in saved.items()
+    ]
+
+
+def _task(*arguments: Any) -> Any:
+    """A single agent's, a team's, or None without an environment."""
+    from sojourn.simulators.factory import TeamEnvironmentError
+    from sojourn.simulators.task import Task
+    from sojourn.simulators.teams import TeamTask
+
+    try:
+        return Task.optional(*arguments)
+    except TeamEnvironmentError:
+        return TeamTask(*arguments)
+
+
+def _play(policy: Any, task: Any, episodes: int, seed: int) -> list["Episode"]:
+    from sojourn.recipes.playing import is_table, play_episodes, table_policy
+    from sojourn.recipes.teams.playing import play_team
+    from sojourn.simulators.teams import TeamTask
+
+    if isinstance(task, TeamTask):
+        return play_team(policy, task, episodes, seed)
+    source = table_policy(policy, task, seed) if is_table(policy) else policy
+    return play_episodes(source, task, episodes, seed)
 
 
 def _summarise(played: list["Episode"], gamma: float) -> Evaluation:
     import numpy as np
 
-    rewards = [episode.steps.reward for episode in played]
+    from sojourn.simulators.rollouts import success_rate
+
+    rewards = [episode.steps.shared_reward for episode in played]
     returns = np.array([reward @ gamma ** np.arange(len(reward)) for reward in rewards])
-    success = np.array([episode.success for episode in played])
     return Evaluation(
         episodes=len(played),
         mean_return=float(returns.mean()),
         std_return=float(returns.std()),
         mean_length=sum(map(len, rewards)) / len(played),
-        success_rate=None if np.isnan(success).all() else float(np.mean(success > 0)),
+        success_rate=success_rate(played),
         truncated=sum(bool(episode.steps.truncated[-1]) for episode in played),
         returns=tuple(returns.tolist()),
     )

@@ -193,6 +193,38 @@ def ground(
     return _launch("ground", locals())
 
 
+def coordinate(
+    env: Annotated[
+        options.Environment, Option("smax/SCENARIO, or module:factory of a parallel env.", "ID")
+    ],
+    *,
+    demos: Annotated[
+        Any, Option("An expert team's observations, by agent.", "DATA", "words")
+    ] = None,
+    method: options.MethodChoice = None,
+    steps: options.Steps = None,
+    seconds: options.Seconds = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    init: options.Init = None,
+    history: options.History = None,
+    recurrent: options.Recurrent = False,
+    image_size: options.ImageSize = None,
+    settings: options.Settings = None,
+    env_kwargs: options.EnvKwargs = None,
+    max_episode_steps: options.MaxEpisodeSteps = None,
+    simulator: options.Backend = "auto",
+    quiet: options.Quiet = False,
+    **reading: Unpack[options.ReadingOptions],
+) -> Result:
+    """Train a team whose agents each act alone, with or without an expert team's demonstrations.
+
+    The team that is kept is the one with the highest return in trials along the way. With no
+    budget it takes 2,000,000 steps of SMAX, or 300,000 of a PettingZoo environment.
+    """
+    return _launch("coordinate", locals())
+
+
 def offline(
     data: options.Data = None,
     env: Annotated[
@@ -229,6 +261,9 @@ def resume(
     run: Annotated[options.PathLike, Option("A run folder.", "RUN", positional=True)],
     *,
     data: Annotated[Any, Option("The run's data, if it has moved.", "DATA", "words")] = None,
+    demos: Annotated[
+        Any, Option("Its demonstrations, if they have moved.", "DATA", "words")
+    ] = None,
     env: Annotated[Any, Option("The run's environment, if it asks for it.", "ID")] = None,
     env_kwargs: options.EnvKwargs = None,
     expert: Annotated[Any, Option("The run's expert, if it asks for it.", "POLICY")] = None,

@@ -27,9 +27,10 @@ _PLANNERS = {
     "reward": "sojourn.recipes.rewards.posing:plan",
     "reach": "sojourn.recipes.goals.posing:plan",
     "ground": "sojourn.recipes.grounding.posing:plan",
+    "coordinate": "sojourn.recipes.teams.posing:plan",
     "offline": "sojourn.recipes.offline.posing:plan",
 }
-_PATHS = ("data", "init", "ranking", "grounding")
+_PATHS = ("data", "demos", "init", "ranking", "grounding")
 _CODE = ("env", "expert", "comparisons", "policy")
 """Arguments that name a file, and those that may name a file or a function."""
 _BEFORE_A_SETTING: dict[tuple[str, ...], dict[str, Any]] = {

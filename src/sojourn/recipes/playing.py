@@ -15,10 +15,9 @@ from sojourn.core.machine import cores
 from sojourn.core.settings import number
 from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
 from sojourn.core.step import join
-from sojourn.data.recording import About, End, Fields, Recording, episode_lengths
+from sojourn.data.recording import About, Declared, End, Fields, Recording, episode_lengths
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy
-from sojourn.recipes.inspection import declared_by
 from sojourn.simulators.rollouts import Episode, play
 from sojourn.simulators.task import Task
 
@@ -51,12 +50,15 @@ def play_episodes(
     return played
 
 
-def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Recording:
+def as_recording(
+    played: list[Episode], spaces: Spaces, declared: Declared, *, states_only: bool
+) -> Recording:
     def fields(flat: np.ndarray) -> Fields:
-        return {field.name: array for field, array in task.spaces.observations.split(flat).items()}
+        return {field.name: array for field, array in spaces.observations.split(flat).items()}
 
     steps = join([episode.steps._replace(next_obs=None) for episode in played])
-    finals, last = np.array([episode.steps.next_obs[-1] for episode in played]), steps.ended
+    finals = np.concatenate([steps.next_obs[steps.ended] for steps, _ in played])
+    last = steps.ended
     return Recording(
         fields(steps.obs),
         None if states_only else steps.action,
@@ -67,7 +69,7 @@ def as_recording(played: list[Episode], task: Task, *, states_only: bool) -> Rec
         has_final=last[last],
         whole=last[last],
         ids=np.arange(len(played)),
-        about=About("episodes", declared=declared_by(task)),
+        about=About("episodes", declared=declared),
     )
 
 
@@ -94,7 +96,7 @@ def table_policy(table: Any, task: Task, seed: int) -> Callable[[Any], Any]:
 
 def resolve_policy(source: Any, task: Task) -> Callable[[Any], Any]:
     if isinstance(policy := look_up(source), Policy):
-        _check_fit(policy.spaces, task)
+        check_fit(policy.spaces, task.spaces, task.name)
     return policy
 
 
@@ -122,10 +124,10 @@ def users_function(source: Any) -> Callable[..., Any] | None:
     return function
 
 
-def _check_fit(spaces: Spaces, task: Task) -> None:
-    if spaces.outline != task.spaces.outline:
+def check_fit(spaces: Spaces, given: Spaces, owner: str) -> None:
+    if spaces.outline != given.outline:
         raise InputError(
-            f"The policy has {spaces}, but {task.name} has {task.spaces}. "
+            f"The policy has {spaces}, but {owner} has {given}. "
             "Check the environment's id, version and arguments."
         )
 

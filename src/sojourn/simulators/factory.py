@@ -1,15 +1,18 @@
 """From what the user passed as `env` to a function that makes environments."""
 
 import logging
+import pickle
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from io import StringIO
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import mujoco
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
@@ -21,6 +24,14 @@ from sojourn.core.imports import import_users_module
 from sojourn.simulators.dynamics import Dynamics
 
 ROBOTICS = ("PointMaze_", "AntMaze_", "AdroitHand", "HandReach", "HandManipulate")
+SMAX = "smax/"
+
+
+class TeamEnvironmentError(InputError):
+    """A job for a single agent was given a team's environment."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is a team's environment. Train in it with `sojourn coordinate`.")
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,8 @@ class Factory:
 
     @classmethod
     def resolve(cls, env: Any, kwargs: Mapping[str, Any], dynamics: Dynamics) -> "Factory":
+        if isinstance(env, str) and env.startswith(SMAX):
+            raise TeamEnvironmentError(env)
         if isinstance(env, str):
             return cls(env, _look_up(env), kwargs, dynamics)
         if callable(env):
@@ -53,6 +66,14 @@ class Factory:
             and not (self.kwargs or spec.kwargs or spec.additional_wrappers)
         )
 
+    @cached_property
+    def picklable(self) -> bool:
+        try:
+            cloudpickle.dumps(self)
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
+            return False
+        return True
+
     def __call__(self, time_limit: int | None = None) -> Any:
         """`time_limit` replaces the limit that an id was registered with."""
         with _remarks_hushed():
@@ -62,13 +83,18 @@ class Factory:
             options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **limit}
             return self.dynamics.apply(gymnasium.make(self.origin, **options))
 
-    def first(self, time_limit: int | None) -> Any:
+    def first(self, time_limit: int | None, *, team: bool = False) -> Any:
         """Make one environment, and explain what goes wrong."""
         try:
             env = self(time_limit)
         except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
             raise InputError(f"Cannot make the environment {self.name}: {error}") from error
-        if not isinstance(env, gymnasium.Env | VectorEnv):
+        if hasattr(env, "possible_agents") != team:
+            single = f"{self.name} is not a PettingZoo environment. For one agent, use `train`."
+            raise InputError(single) if team else TeamEnvironmentError(self.name)
+        if team and hasattr(env, "agent_iter"):
+            raise InputError(f"In {self.name} the agents take turns. Give its `parallel_env`.")
+        if not (team or isinstance(env, gymnasium.Env | VectorEnv)):
             raise InputError(
                 f"{self.name} returned {type(env).__name__}, not a Gymnasium environment."
             )

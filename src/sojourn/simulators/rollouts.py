@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.core.errors import TrainingError
+from sojourn.core.roster import JointActions
 from sojourn.core.spaces import Actions
 from sojourn.core.step import Step, join
 from sojourn.simulators.interface import Outcome, Restorable, Simulator
@@ -28,7 +29,7 @@ class Labelled(NamedTuple):
 class Collector:
     """Keeps a batch of episodes going from one call to the next."""
 
-    def __init__(self, simulator: Simulator, actions: Actions, seed: int) -> None:
+    def __init__(self, simulator: Simulator, actions: Actions | JointActions, seed: int) -> None:
         self.simulator = simulator
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._actions = actions
@@ -57,6 +58,9 @@ class Collector:
         self._waiting = []
         if len(taken) > horizon:
             steps = self._without_fillers(steps, np.array([real for _, real in taken]), horizon)
+        return self._accepted(steps)
+
+    def _accepted(self, steps: Step) -> Step:
         _check_observations(steps.next_obs)
         self._count_returns(steps)
         return steps.map(lambda field: field.astype(np.float32) if field.dtype == float else field)
@@ -87,7 +91,7 @@ class Collector:
         return steps.map(lambda field: field[:horizon])
 
     def _count_returns(self, steps: Step) -> None:
-        totals = self._returns + steps.reward.cumsum(0)
+        totals = self._returns + steps.shared_reward.cumsum(0)
         counted = np.zeros_like(self._returns)
         for t, env in zip(*np.nonzero(steps.ended), strict=True):
             self.recent_returns.append(float(totals[t, env]) - float(counted[env]))
@@ -104,7 +108,12 @@ class Episode(NamedTuple):
 
 
 def mean_return(episodes: Sequence[Episode]) -> float:
-    return sum(sum(episode.steps.reward.tolist()) for episode in episodes) / len(episodes)
+    return sum(sum(episode.steps.shared_reward.tolist()) for episode in episodes) / len(episodes)
+
+
+def success_rate(episodes: Sequence[Episode]) -> float | None:
+    success = np.array([episode.success for episode in episodes])
+    return None if np.isnan(success).all() else float(np.mean(success > 0))
 
 
 class OutOfTimeError(Exception):

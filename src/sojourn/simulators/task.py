@@ -1,14 +1,12 @@
 """An environment as Sojourn sees it, and the choice of backend to run it on."""
 
 import math
-import pickle
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, Protocol
 
-import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
@@ -56,15 +54,13 @@ class Task:
         dynamics: Mapping[str, float] | None = None,
         alteration: Alteration | None = None,
     ) -> None:
-        if backend not in BACKENDS:
-            raise unknown("simulator", backend, BACKENDS)
         if max_episode_steps is not None:
             max_episode_steps = number("max_episode_steps", max_episode_steps, int, 1)
         self._arguments = env, env_kwargs, max_episode_steps, backend, dynamics
         given, self._alteration = Dynamics.of(dynamics), alteration
         self.dynamics = given.then(alteration.dynamics) if alteration else given
         factory = Factory.resolve(env, env_kwargs or {}, self.dynamics)
-        self.name, self._backend = factory.name, backend
+        self.name, self._factory, self._backend = factory.name, factory, check_backend(backend)
         self.description = {
             "name": self.name,
             "kwargs": dict(factory.kwargs),
@@ -165,13 +161,13 @@ class Task:
         if self._rules is not None and self.native:
             return self._open_native(self._rules, size, cores)
         if self._backend == "workers":
-            if not self._picklable:
+            if not self._factory.picklable:
                 raise InputError(
                     f"{self.name} cannot be pickled, so workers cannot make it. "
                     "Define it in a module, or pass --simulator gymnasium."
                 )
             return WorkerSimulator(self._open_serial, size, max(cores, 2))
-        may_share = long_lived and cores > 1 and self._backend == "auto" and self._picklable
+        may_share = long_lived and cores > 1 and self._backend == "auto" and self._factory.picklable
         if may_share and self._serial_probe[1] * size > WORTH_A_WORKER:
             return WorkerSimulator(self._open_serial, size, cores)
         return self._open_serial(size)
@@ -182,14 +178,6 @@ class Task:
     @property
     def _open_serial(self) -> Callable[[int], Simulator]:
         return partial(SerialSimulator, self.make, self.spaces.observations, step_cap=self.step_cap)
-
-    @cached_property
-    def _picklable(self) -> bool:
-        try:
-            cloudpickle.dumps(self.make)
-        except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
-            return False
-        return True
 
     @cached_property
     def _serial_probe(self) -> tuple[list[Any], float]:
@@ -207,6 +195,12 @@ class Task:
                 outcomes.append(simulator.step(action[None]))
                 seconds.append(time.perf_counter() - started)
         return outcomes, float(np.median(seconds))
+
+
+def check_backend(backend: str) -> str:
+    if backend not in BACKENDS:
+        raise unknown("simulator", backend, BACKENDS)
+    return backend
 
 
 def _time_limit(env: Any) -> int | None:

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 
+from sojourn.core.arrays import Array
 from sojourn.core.step import Step
 from sojourn.networks.policy import Policy
+from sojourn.simulators.compiled import CompiledCollector
 from sojourn.simulators.rollouts import Act, Collector
 from sojourn.training.exploration import Exploration
 
@@ -56,3 +59,22 @@ class Interaction:
         if "noise" in saved:  # version 0.2 had only white noise, and saved none
             self.exploration.restore(saved["noise"])
         return self.collector.restore(saved["collector"], seed)
+
+
+class CompiledInteraction(Interaction):
+    """For a simulator in JAX with discrete actions. The policy acts in the compiled rollout."""
+
+    collector: CompiledCollector
+
+    def collect(self, policy: Policy, rng: np.random.Generator, *, at_random: bool) -> Step:
+        memory = self.memory + policy.blank_memory(self.collector.simulator.size)
+        key, parts = rng.integers(2**32, size=2, dtype=np.uint32), (policy.scaler, policy.actor)
+        steps, self.memory = self.collector.scan(_sample, parts, memory, key, self.horizon)
+        return steps
+
+
+def _sample(parts: tuple[Any, Any], memory: Array, obs: Array, key: Array) -> tuple[Array, Array]:
+    policy = Policy(*parts)
+    memory, features = policy.perceive(memory, obs)
+    noise = jax.random.gumbel(key, (len(obs), policy.spaces.actions.size))
+    return memory, policy.actor(features).shifted(noise)

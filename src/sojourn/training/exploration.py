@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
+from sojourn.core.roster import JointActions
 from sojourn.core.spaces import Actions, DiscreteActions
 from sojourn.maths.noise import noise
 
@@ -20,7 +21,7 @@ class Exploration:
 
     def __init__(
         self,
-        actions: Actions,
+        actions: Actions | JointActions,
         envs: int,
         step_cap: int,
         colour: str | float,
@@ -32,6 +33,7 @@ class Exploration:
         """
         self._random_share = random_share
         self._discrete = isinstance(actions, DiscreteActions)
+        self._choices = actions.choices if isinstance(actions, JointActions) else self._discrete
         self._colour, self._added = colour, added
         length = 0 if colour in ("white", 0) else min(max(step_cap, SHORTEST), LONGEST)
         self._sequences = np.zeros((envs, actions.size, length), np.float32)
@@ -45,8 +47,9 @@ class Exploration:
     def around(self, choice: Any, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
         """A sample of the policy's distribution."""
         draw = self._draw(rng, starting)
-        if self._discrete:
-            return choice.shifted(-np.log(-log_ndtr(draw.astype(float))))  # Gumbel's law
+        if np.any(self._choices):
+            gumbel = -np.log(-log_ndtr(draw.astype(float)))
+            return choice.shifted(np.where(self._choices, gumbel, draw))
         action = choice.shifted(draw)
         if self._random_share:
             action = np.where(

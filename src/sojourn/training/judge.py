@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import put_together, take_apart
 from sojourn.simulators.interface import Simulator
-from sojourn.simulators.rollouts import Episode, mean_return, play
+from sojourn.simulators.rollouts import Episode, mean_return, play, success_rate
 
 Loss = Callable[[Sequence[Episode]], float]
 
@@ -43,6 +43,9 @@ class Judge:
         """What the slowest heat took."""
         self.heat_steps = 0
         """Simulator steps in the latest candidate's first heat."""
+        self.most_heats = HEATS
+        self.keeps_last = False
+        """Whether it only reports, where the loss must play no part in choosing."""
         self._loss, self._seed, self._seconds = loss, seed, seconds
 
     @property
@@ -51,7 +54,7 @@ class Judge:
 
     @property
     def heats(self) -> int:
-        return int(min(max(self._seconds / (self.heat_seconds + 1e-9), 1), HEATS))
+        return int(min(max(self._seconds / (self.heat_seconds + 1e-9), 1), self.most_heats))
 
     @property
     def reserve(self) -> float:
@@ -81,7 +84,8 @@ class Judge:
         self.heat_steps = sum(len(episode.steps.obs) for episode in episodes[: len(heat)])
         if self._leads(losses):
             self.best, self.best_losses = policy, losses
-        return {self.name: fmean(losses), "return": mean_return(episodes)}
+        scores = {self.name: fmean(losses), "return": mean_return(episodes)}
+        return scores if (rate := success_rate(episodes)) is None else scores | {"success": rate}
 
     def measure(self, policy: Policy, deadline: float) -> dict[str, float]:
         """The scores of a single heat."""
@@ -89,7 +93,7 @@ class Judge:
         return {self.name: self._loss(heat), "return": mean_return(heat)}
 
     def _leads(self, losses: list[float]) -> bool:
-        if not (losses and self.best_losses):
+        if self.keeps_last or not (losses and self.best_losses):
             return True
         # The best may owe its loss to a later heat, so a tie in the first ones is no defeat.
         rival = max(fmean(self.best_losses[: len(losses)]), self.best_loss)

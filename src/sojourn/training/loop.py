@@ -49,6 +49,8 @@ class Stage:
     offers: bool = True
     """Whether its policies may become the run's."""
     trial_spacing: float = 1 / 15
+    trial_steps: int = 0
+    """If positive, it replaces the spacing."""
     track_observations: bool = False
     """Keep updating the observations' statistics."""
     holdout: Holdout | None = None
@@ -87,9 +89,8 @@ class _Loop:
         self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
         self._trials = None
         if acting and run.judge and stage.offers:
-            self._trials = TrialSchedule(
-                run.judge, acting.horizon * acting.collector.simulator.size, stage.trial_spacing
-            )
+            steps = acting.horizon * acting.collector.simulator.size
+            self._trials = TrialSchedule(run.judge, steps, stage.trial_spacing, stage.trial_steps)
         self._policy = self._latest_policy()
         run.journal.pick_up(run, self)
 

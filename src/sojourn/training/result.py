@@ -10,7 +10,6 @@ from sojourn.core.estimate import Estimate
 if TYPE_CHECKING:
     from sojourn.estimators.grounding import Grounding
     from sojourn.estimators.reward import Reward
-    from sojourn.networks.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Result:
     verdict: Estimate | None = None
     """From `offline`: what the log says of the policy, beside the logged behaviour."""
     success_rate: float | None = None
-    """From `reach`: the share of new episodes that end at their goal."""
+    """The share of new episodes that end at their goal, or that a team wins."""
     error_before: float | None = None
     error_after: float | None = None
     """From `ground`: on held-out episodes of the log, in typical changes of state."""
@@ -49,10 +48,11 @@ class Result:
         return cls(**thawed(saved | {"path": path, "verdict": verdict}))
 
     @property
-    def policy(self) -> "Policy":
-        from sojourn.networks.policy_file import read_policy
+    def policy(self) -> Any:
+        """A `Policy`, or from `coordinate` a `Team`."""
+        from sojourn.networks.policy_file import read_policy_or_team
 
-        return read_policy(self.path)
+        return read_policy_or_team(self.path)
 
     @property
     def reward(self) -> "Reward":

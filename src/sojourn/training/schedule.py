@@ -22,6 +22,8 @@ class TrialSchedule:
     steps_per_round: int
     spacing: float
     """The least wait, as a share of the steps so far."""
+    every: int = 0
+    """If positive, the wait in steps."""
     last_trial: int = 0
     last_progress: int = 0
 
@@ -33,7 +35,7 @@ class TrialSchedule:
         # Large rounds mean cheap steps, beside which a trial is dear.
         heats = 32 if self.steps_per_round >= 1024 else 1.5
         wait = max(FEWEST_STEPS_BETWEEN_TRIALS, heats * self.judge.heat_steps, steps * self.spacing)
-        return steps - self.last_trial >= wait
+        return steps - self.last_trial >= (self.every or wait)
 
     def tried(self, steps: int) -> None:
         self.last_trial, best = steps, self.judge.best_loss

@@ -1,5 +1,6 @@
 """A table's columns as arrays."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -28,6 +29,20 @@ class Sheet(NamedTuple):
         return cls(About(format), table.column_names, table.select)
 
     @classmethod
+    def of_frame(cls, frame: Any) -> "Sheet":
+        return cls.of("data frame", pa.table(frame))
+
+    def of_agent(self, agent: str) -> "Sheet":
+        """One agent's rows, without the columns that it leaves blank."""
+        table = self.read(self.names)
+        rows = np.flatnonzero(_agent_of_each(self, table) == agent)
+        table = table.take(rows).drop_columns(_agent_column(self))
+        names = [name for name in table.column_names if not _blank(table[name]).all()]
+        return self._replace(
+            names=names, read=table.select, where=lambda row: self.where(rows[row])
+        )
+
+    @classmethod
     def of_array(cls, array: np.ndarray) -> "Sheet":
         """Steps by columns, or episodes by steps by columns. Columns go by their places."""
         if array.ndim not in (2, 3) or array.dtype.kind not in "biuf":
@@ -42,6 +57,29 @@ class Sheet(NamedTuple):
         return cls.of("array", pa.table(columns))
 
 
+def agents_on(sheet: Sheet) -> list[str]:
+    if not (names := _agent_column(sheet)):
+        return []
+    return [name for name in dict.fromkeys(_agent_of_each(sheet, sheet.read(names))) if name]
+
+
+def _agent_column(sheet: Sheet) -> list[str]:
+    return [
+        name for name in sheet.names if re.fullmatch(r"agent([ _]?(id|name))?", name.strip(), re.I)
+    ]
+
+
+def _agent_of_each(sheet: Sheet, table: pa.Table) -> np.ndarray:
+    labels = table[_agent_column(sheet)[0]].cast(pa.string())
+    return pc.utf8_trim_whitespace(labels).fill_null("").to_numpy()
+
+
+def _blank(column: Any) -> np.ndarray:
+    text = pa.types.is_string(column.type)
+    empty = pc.equal(pc.utf8_trim_whitespace(column), "") if text else column.is_null()
+    return empty.fill_null(True).to_numpy()
+
+
 class Cells:
     """A sheet's columns, without its blank rows."""
 
@@ -50,9 +88,7 @@ class Cells:
         blank = np.ones(len(table), bool)
         for column in table.columns:
             if blank.any():
-                text = pa.types.is_string(column.type)
-                empty = pc.equal(pc.utf8_trim_whitespace(column), "") if text else column.is_null()
-                blank &= empty.fill_null(True).to_numpy()
+                blank &= _blank(column)
         self.rows = np.flatnonzero(~blank)
         if not len(self.rows):
             raise InputError("it has a header but no rows. Record at least one episode.")

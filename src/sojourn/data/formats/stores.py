@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
+from urllib.parse import unquote
 from zipfile import ZipFile
 
 import numpy as np
@@ -90,7 +91,14 @@ class NpzStore(Store):
     def __init__(self, file: ZipFile, reading: Reading) -> None:
         super().__init__(reading)
         self._file, members = file, file.namelist()
-        self.keys = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
+        prefix = "" if reading.agent is None else f"{reading.agent}/"
+        self._members = {
+            key.removeprefix(prefix).removesuffix(".npy"): name
+            for name in members
+            if (key := unquote(name) if prefix else name).startswith(prefix)
+            and key.endswith(".npy")
+        }
+        self.keys = list(self._members)
         if not self.keys:
             raise InputError(
                 f"it {PICKLED}. Save plain arrays with numpy.savez."
@@ -99,11 +107,11 @@ class NpzStore(Store):
             )
 
     def layout(self, key: str) -> Layout:
-        with self._file.open(f"{key}.npy") as member:
+        with self._file.open(self._members[key]) as member:
             return npy_layout(member, f"`{key}`")
 
     def _load(self, key: str) -> np.ndarray:
-        with self._file.open(f"{key}.npy") as member:
+        with self._file.open(self._members[key]) as member:
             return npy.read_array(member, allow_pickle=False)
 
 

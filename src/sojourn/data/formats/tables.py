@@ -27,6 +27,7 @@ _COMPARISONS = {
 
 
 def read_table(sheet: Sheet, reading: Reading) -> Log:
+    sheet = sheet if reading.agent is None else sheet.of_agent(reading.agent)
     about, roles = sheet.about, assign_roles(sheet.names, reading)
     condition = reading.condition
     watched = matching([condition[0]], sheet.names, "--until")[:1] if condition else []

@@ -14,6 +14,7 @@ from sojourn.recipes.catalogue import configure, imitators_for, with_noise
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.imitation.expert import Expert, checked_expert
 from sojourn.recipes.imitation.problem import Problem
+from sojourn.recipes.inspection import declared_by
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import as_recording, play_episodes
@@ -51,7 +52,7 @@ def plan(
     expert = checked_expert(expert, task, name, imitator)
     if data is None and task and expert:
         played = play_episodes(expert, task, EXPERT_EPISODES, EXPERT_SEED)
-        recording = as_recording(played, task, states_only=states_only)
+        recording = as_recording(played, task.spaces, declared_by(task), states_only=states_only)
     else:
         limit = task.horizon if task else None
         recording = read_recording(data, limit, states_only=states_only, **reading)

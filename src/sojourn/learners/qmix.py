@@ -1,0 +1,134 @@
+"""QMIX: a team's value as a monotone mixture of its agents' own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from sojourn.core.arrays import Array, Metrics
+from sojourn.core.roster import Roster
+from sojourn.core.settings import discount, setting
+from sojourn.core.step import Batch, Step
+from sojourn.data.buffer import Buffer
+from sojourn.data.sources import Source, Streams
+from sojourn.learners.perception import Tick
+from sojourn.maths.distributions import chosen
+from sojourn.maths.moments import Moments
+from sojourn.maths.returns import advantages
+from sojourn.networks.actor import Actor
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.crew import Crew
+from sojourn.networks.mlp import MLP
+from sojourn.networks.trained import Trained
+
+
+class Values(NamedTuple):
+    actors: tuple[Actor, ...]
+    mixer: MLP
+    """A hypernetwork: from the global state to the weights and biases of the mixing layer."""
+
+    def mixed(self, own: Array, world: Array) -> Array:
+        """Weights are never negative, so each agent's greedy choice is the team's."""
+        agents, made = own.shape[-1], self.mixer(world)
+        layers = made[..., 1:].reshape(*own.shape[:-1], agents + 2, -1)
+        first, bias, second = abs(layers[..., :agents, :]), layers[..., -2, :], layers[..., -1, :]
+        hidden = jax.nn.elu((own[..., None] * first).sum(-2) + bias)
+        return made[..., 0] + (hidden * abs(second)).sum(-1)
+
+
+class QMIXState(NamedTuple):
+    values: Trained[Values]
+    target: Values
+    returns: Moments
+    """The mixer predicts standardised returns, so the reward's units do not matter."""
+    carries: tuple[Array, ...]
+    epsilon: Array
+
+
+@dataclass(frozen=True)
+class QMIX:
+    """Double Q-learning of the mixed value (Rashid et al. 2018), on replayed sequences.
+
+    It departs in using Adam, Q(lambda) targets (Hu et al. 2021), targets that follow smoothly and
+    a network for each agent. The team's reward is the mean of its agents'.
+    """
+
+    envs: int = setting(32, "Environments that run side by side.", least=1)
+    horizon: int = setting(32, "Steps of each environment in a round.", least=1)
+    gamma: float = discount(0.99)
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of each agent's hidden layers.", least=1)
+    mixing: int = setting(16, "Width of the mixing layer.", least=1)
+    learning_rate: float = setting(1e-3, "Adam's rate.")
+    trace: float = setting(0.6, "The lambda of the targets.", most=1)
+    tau: float = setting(0.02, "How fast target networks follow.", most=1)
+    reuse: float = setting(4.0, "How often a step is replayed, on average.")
+    streams: int = setting(32, "Sequences in a batch.", least=1)
+    span: int = setting(16, "Steps in each of them.", least=2)
+    capacity: int = setting(100_000, "Steps that the replay buffer holds.", least=1)
+    epsilon: float = setting(0.05, "The share of random choices, once it has fallen.", most=1)
+    exploring: float = setting(0.1, "The share of the budget over which it falls.", least=1e-8)
+    roster: Roster | None = None
+
+    colour: ClassVar = "white"
+
+    def init(self, blueprints: Sequence[Blueprint], rng: np.random.Generator) -> QMIXState:
+        assert self.roster is not None
+        actors = tuple(
+            replace(each.actor(rng, self.hidden, "relu"), encoder=each.encoder(rng))
+            for each in blueprints
+        )
+        sizes = (blueprints[0].world, 64, 1 + (len(actors) + 2) * self.mixing)
+        values = Values(actors, MLP.create(rng, sizes, output_gain=0.5))
+        sizes = Crew(actors, self.roster).encoder.sizes
+        carries = tuple(np.zeros((self.streams, size), np.float32) for size in sizes)
+        returns = Moments.of(np.zeros(1))
+        return QMIXState(Trained.start(values), values, returns, carries, np.float32(0.99))
+
+    def source(self) -> Source:
+        updates = round(self.reuse * self.envs * self.horizon / (self.streams * self.span))
+        return Streams(Buffer(self.capacity), max(updates, 1), self.streams, self.span)
+
+    def actor(self, state: QMIXState) -> Any:
+        assert self.roster is not None
+        return Crew(state.values.model.actors, self.roster, state.epsilon)
+
+    def update(self, state: QMIXState, batch: Batch, tick: Tick) -> tuple[QMIXState, Metrics]:
+        steps, roster = batch.steps, self.roster
+        assert roster is not None
+
+        def loss(values: Values) -> tuple[Array, Any]:
+            agents = enumerate(zip(values.actors, state.target.actors, state.carries, strict=True))
+            own = [_own_values(*parts, roster.steps_of(place, steps)) for place, parts in agents]
+            now, ahead, carries = zip(*own, strict=True)
+            ahead = state.target.mixed(jnp.stack(ahead, -1), roster.overview(steps.next_obs))
+            goal = self._targets(steps, state.returns.mean + state.returns.deviation * ahead)
+            returns = state.returns.merged(goal.ravel())
+            mixed = values.mixed(jnp.stack(now, -1), roster.overview(steps.obs))
+            error = jnp.mean((mixed - returns.scaler()(goal)) ** 2)
+            return error, (returns, carries, {"critic_loss": error, "value": goal.mean()})
+
+        rate = self.learning_rate * (1 - 0.9 * tick.progress)
+        values, (returns, carries, metrics) = state.values.descend(loss, rate, max_norm=10)
+        target = optax.incremental_update(values.model, state.target, self.tau)
+        epsilon = jnp.maximum(0.99 - tick.progress / self.exploring, self.epsilon)
+        limit = {"value_limit": abs(steps.shared_reward).max() / (1 - self.gamma)}
+        return QMIXState(values, target, returns, carries, epsilon), metrics | limit
+
+    def _targets(self, steps: Step, next_value: Array) -> Array:
+        value, paid = jnp.roll(next_value, 1, 0), steps._replace(reward=steps.shared_reward)
+        goal = value + advantages(paid, value, next_value, self.gamma, self.trace)
+        return jax.lax.stop_gradient(goal)
+
+
+def _own_values(actor: Actor, target: Actor, carry: Array, steps: Step) -> tuple[Array, ...]:
+    """One agent's values of its action and of its next greedy one, and the carry it leaves."""
+    if actor.encoder:
+        after, steps = actor.encoder.unroll(carry, steps)
+        carry = after[-1]
+    ahead = chosen(target(steps.next_obs).logits, actor(steps.next_obs).mode())
+    now = chosen(actor(steps.obs).logits, steps.action)
+    return now * steps.weight, jnp.where(steps.terminated, 0, ahead), carry

@@ -1,0 +1,1 @@
+"""Teams: `coordinate`, and playing, recording and reading their episodes."""

@@ -1,0 +1,114 @@
+"""From the arguments of `coordinate` to a problem and a method."""
+
+import zlib
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.observations import Observations
+from sojourn.core.roster import MASK, SEEN, is_masked
+from sojourn.core.settings import values
+from sojourn.core.spaces import Columns, Spaces
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.recording import Recording
+from sojourn.data.team_files import read_team
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import read_policy_or_team
+from sojourn.networks.team import Team
+from sojourn.recipes.catalogue import configure
+from sojourn.recipes.design import design, outline
+from sojourn.recipes.launching import Plan
+from sojourn.recipes.options import Environment, PathLike
+from sojourn.recipes.teams.playing import fitting_team
+from sojourn.recipes.teams.problem import Problem
+from sojourn.simulators.teams import TeamTask
+
+REASONS = {
+    "dm2": "Method: dm2, since there are demonstrations.",
+    "ippo": "Method: ippo, which needs no demonstrations and no global state.",
+}
+COMPILED_RHYTHM = {"envs": 128, "horizon": 32, "batch_size": 512}
+"""A compiled simulator is only fast in large batches."""
+
+
+def plan(
+    env: Environment,
+    demos: Any,
+    method: Any,
+    settings: Any,
+    init: PathLike | None,
+    history: int | None,
+    recurrent: bool,
+    image_size: int | None,
+    env_kwargs: Any,
+    max_episode_steps: int | None,
+    simulator: str,
+    reading: dict[str, Any],
+) -> Plan:
+    default = "ippo" if demos is None else "dm2"
+    name, chosen = configure("coordinate", method or default)
+    if chosen.needs_demos != (demos is not None):
+        remedy = "Give them with --demos" if demos is None else "Leave out --demos, or use dm2"
+        need = "needs" if demos is None else "does not use"
+        raise InputError(f"{name} {need} demonstrations. {remedy}.")
+    task = TeamTask(env, env_kwargs, max_episode_steps, simulator)
+    if task.battle and isinstance(method or default, str) and name != "qmix":
+        chosen = replace(chosen, learner=replace(chosen.learner, **COMPILED_RHYTHM))
+    chosen = configure("coordinate", chosen, settings)[1]
+    given = None if init is None else fitting_team(read_policy_or_team(init), task)
+    shape = {"history": history, "recurrent": recurrent, "image_size": image_size}
+    if given is None:
+        shape |= {"history": history or 1, "recurrent": recurrent or chosen.recurrent}
+    blueprints = _blueprints(task, given, shape, central=chosen.central)
+    start = given and Team(
+        {n: b.start for n, b in zip(task.roster.names, blueprints, strict=True) if b.start}
+    )
+    shown, notes = _demonstrated(demos, task, reading)
+    problem = Problem(task, blueprints, shown, start.joined(task.roster.world) if start else None)
+    chosen.check(problem)
+    description = {
+        "method": name,
+        "env": task.description,
+        "policy": dict(zip(task.roster.names, map(outline, blueprints), strict=True)),
+        "data_checksum": [zlib.crc32(each.data) for each in shown],
+        "settings": values(chosen),
+    }
+    notes = [REASONS[default]] * (not method) + notes
+    return Plan(description, notes, Columns(), partial(chosen.coordinate, problem=problem))
+
+
+def _blueprints(
+    task: TeamTask, given: Team | None, shape: dict[str, Any], *, central: bool
+) -> tuple[Blueprint, ...]:
+    def designed(spaces: Spaces, start: Policy | None) -> Blueprint:
+        return replace(design(spaces, None, start, shape), masked=is_masked(spaces))
+
+    blueprints = [designed(each.spaces, given and given[each.name]) for each in task.roster.members]
+    task.narrow((each.spaces for each in blueprints), central=central)
+    world = task.roster.overview(np.zeros((1, len(task.roster.flags)), np.float32)).size
+    return tuple(replace(each, world=world * central) for each in blueprints)
+
+
+def _demonstrated(demos: Any, task: TeamTask, reading: dict[str, Any]) -> tuple[Any, list[str]]:
+    if demos is None:
+        return (), []
+    recordings = read_team(demos, states_only=True, **reading)
+    task.roster.check_names(recordings, "The demonstrations' data", task.name)
+    shown = [_encoded(recordings[each.name], each.spaces) for each in task.roster.members]
+    episodes = min(each.episodes for each in recordings.values())
+    return shown, [f"Matching the observations of at least {episodes:,} episodes for each agent."]
+
+
+def _encoded(recording: Recording, spaces: Spaces) -> np.ndarray:
+    """Masks are not matched, so the data may lack them."""
+    if is_masked(spaces) and MASK not in recording.obs:
+        wrapped = spaces.observations.fields[1].path[0] == SEEN
+        wrapped &= not any(name.partition("/")[0] == SEEN for name in recording.obs)
+        fields = (replace(f, path=f.path[wrapped:]) for f in spaces.observations.fields[1:])
+        bare = _encoded(recording, replace(spaces, observations=Observations(tuple(fields))))
+        return np.pad(bare, ((0, 0), (spaces.actions.size, 0)), constant_values=1)
+    return np.ascontiguousarray(Demonstrations.fit(recording, spaces).steps.obs)

@@ -1,0 +1,142 @@
+"""A team's task, ready to train in."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.machine import cores
+from sojourn.core.settings import setting
+from sojourn.data.sources import Source
+from sojourn.learners.interface import Learner
+from sojourn.maths.moments import Moments
+from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.policy import Policy
+from sojourn.simulators.compiled import CompiledCollector
+from sojourn.simulators.rollouts import (
+    Collector,
+    Episode,
+    OutOfTimeError,
+    mean_return,
+    success_rate,
+)
+from sojourn.simulators.teams import TeamTask
+from sojourn.training.acting import CompiledInteraction, Interaction
+from sojourn.training.exploration import Exploration
+from sojourn.training.judge import HEATS, Judge
+from sojourn.training.loop import Stage, run_stage
+from sojourn.training.round import State, policy_of
+from sojourn.training.run import Run
+from sojourn.training.simulation import TRIAL_SHARE
+
+COMPILED_STEPS, HOST_STEPS = 2_000_000, 300_000
+"""The budget when none is given."""
+HOST_HEAT, RACE = 32, 128
+"""Episodes in a heat on the host, and in a whole race."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A subclass has a `learner` with `envs`, `horizon` and `colour`, and writes `coordinate`."""
+
+    learner: Any = None
+    trial_steps: int = setting(0, "Steps between trials of the team; 0 keeps them cheap.")
+
+    central: ClassVar[bool] = False
+    """Whether training reads the global state."""
+    recurrent: ClassVar[bool] = False
+    needs_demos: ClassVar[bool] = False
+
+    def check(self, problem: "Problem") -> None:
+        """Refuse a team that it cannot train."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: TeamTask
+    blueprints: tuple[Blueprint, ...]
+    shown: Sequence[np.ndarray] = ()
+    """Each agent's demonstrated observations, encoded."""
+    start: Policy | None = None
+
+    def train(
+        self,
+        run: Run,
+        method: Method,
+        team: Learner,
+        state: Any,
+        source: Source,
+        *,
+        paid: bool = True,
+    ) -> dict[str, Any]:
+        """A team that is not `paid` by the task is not chosen by it either: the last is kept."""
+        rhythm = method.learner
+        run.budget.default_to(COMPILED_STEPS if self.task.battle else HOST_STEPS)
+        acting = self._interaction(run, rhythm)
+        size = rhythm.envs if self.task.battle else HOST_HEAT  # one size compiles once
+        simulator = run.resources.enter_context(closing(self.task.open(size)))
+        if self.task.battle:  # or the judge would take compiling for the length of a heat
+            simulator.reset(0)
+            simulator.step(np.zeros((size, len(self.blueprints)), np.float32))
+        seconds = TRIAL_SHARE * run.budget.seconds
+        judge = Judge(
+            simulator, lambda heat: -mean_return(heat), "loss", run.draw_seed(), 0, seconds
+        )
+        judge.keeps_last, run.judge = not paid, judge
+        judge.most_heats = min(max(RACE // size, 1), HEATS)
+        if (start := self.start) is not None:
+            run.once(lambda: run.offer("start", start))
+        trials = method.trial_steps
+        stage = Stage("train", team, source, acting, trial_steps=trials, track_observations=True)
+        run_stage(run, stage, State(self._scale(run, acting, team, state), state))
+        return _report(run, judge)
+
+    def _interaction(self, run: Run, rhythm: Any) -> Interaction:
+        task, actions = self.task, self.task.roster.actions
+        if task.battle and rhythm.colour not in ("white", 0):
+            raise InputError(f"{task.name} explores with white noise only. Leave out colour.")
+        simulator = task.open(rhythm.envs, cores(), long_lived=True)
+        run.resources.enter_context(closing(simulator))
+        where = "in compiled code" if task.battle else "on PettingZoo"
+        run.note(f"Running {simulator.size} copies of {task.name} {where}.")
+        driver, collector = (
+            (CompiledInteraction, CompiledCollector) if task.battle else (Interaction, Collector)
+        )
+        exploration = Exploration(actions, simulator.size, task.step_cap, rhythm.colour, 0.0)
+        return driver(collector(simulator, actions, run.draw_seed()), exploration, rhythm.horizon)
+
+    def _scale(self, run: Run, acting: Interaction, learner: Learner, state: Any) -> Moments:
+        """From a round of the untrained team. Columns with endless rows behind them never move."""
+        roster = self.task.roster
+        given = Moments.behind(self.start.scaler) if self.start else None
+        ones = np.ones(len(roster.flags), np.float32)
+        steps = acting.collect(
+            policy_of(learner, State(given or Moments(0 * ones, ones, ones), state)),
+            run.rng,
+            at_random=False,
+        )
+        acting.collector.restart(run.draw_seed())
+        acting.memory = 0 * acting.memory
+        seen = steps.obs.reshape(steps.ended.size, -1).copy()
+        for member, shown in zip(roster.members, self.shown, strict=False):
+            seen[::2, member.obs] = run.rng.choice(shown, len(seen[::2]))
+        mean, variance, rows = Moments.of(seen)
+        held = roster.flags | (
+            given is not None and np.arange(len(ones)) < len(ones) - roster.world
+        )
+        given = given or Moments(0 * ones, ones, ones)
+        pairs = (given.mean, mean), (given.variance, variance), (np.inf, rows)
+        return Moments(*(np.where(held, *pair).astype(np.float32) for pair in pairs))
+
+
+def _report(run: Run, judge: Judge) -> dict[str, Any]:
+    """From episodes that played no part in choosing the team."""
+    played: list[Episode] = []
+    with suppress(OutOfTimeError):
+        played = judge.play(judge.best, HEATS, run.budget.deadline) if judge.best else []
+    return (
+        {"mean_return": mean_return(played), "success_rate": success_rate(played)} if played else {}
+    )

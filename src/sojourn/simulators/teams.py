@@ -1,0 +1,61 @@
+"""A team's environment as Sojourn sees it: any PettingZoo parallel one, or a battle of SMAX."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from sojourn.core.errors import InputError
+from sojourn.core.settings import number
+from sojourn.simulators.dynamics import Dynamics
+from sojourn.simulators.factory import SMAX, Factory
+from sojourn.simulators.interface import Simulator
+from sojourn.simulators.parallel import ParallelSimulator, roster_of
+from sojourn.simulators.task import STEP_CAP, check_backend
+from sojourn.simulators.workers import WorkerSimulator
+
+
+class TeamTask:
+    def __init__(
+        self,
+        env: Any,
+        env_kwargs: Mapping[str, Any] | None = None,
+        max_episode_steps: int | None = None,
+        backend: str = "auto",
+        dynamics: Any = None,
+    ) -> None:
+        if dynamics:
+            raise InputError("--dynamics is for a single agent's task. Use --env-kwargs.")
+        self._backend, kwargs = check_backend(backend), dict(env_kwargs or {})
+        self.step_cap = number("max_episode_steps", max_episode_steps or STEP_CAP, int, 1)
+        self.battle: Any = None
+        """What runs in compiled code, if the task does."""
+        if isinstance(env, str) and env.startswith(SMAX):
+            if find_spec("jaxmarl") is None:
+                raise InputError(f"{env} needs the smax extra: pip install '.[smax]'.")
+            from sojourn.simulators.smax import Battle
+
+            self.name, self.battle = env, Battle(env.removeprefix(SMAX), kwargs, self.step_cap)
+            self.roster = self.battle.roster
+        else:
+            self.make = Factory.resolve(env, kwargs, Dynamics.of(None))
+            with closing(self.make.first(None, team=True)) as sample:
+                self.name, self.roster = self.make.name, roster_of(sample)
+        limit = {"max_episode_steps": max_episode_steps}
+        self.description = {"name": self.name, "kwargs": kwargs, **limit}
+
+    def narrow(self, agents: Any, *, central: bool) -> None:
+        """Encode by these spaces. Only centralised training is given the global state."""
+        self.roster = replace(self.roster, agents=tuple(agents), world=self.roster.world * central)
+
+    def open(self, size: int, cores: int = 1, *, long_lived: bool = False) -> Simulator:
+        if self.battle:
+            return self.battle.open(self.roster, size)
+        share: Callable[[int], Simulator]
+        share = partial(ParallelSimulator, self.make, self.roster, self.step_cap)
+        may_share = long_lived and cores > 1 and self._backend == "auto" and self.make.picklable
+        if self._backend == "workers" or may_share:
+            return WorkerSimulator(share, size, max(cores, 2))
+        return share(size)
