@@ -1,9 +1,10 @@
 """A team's data: any that Sojourn reads, once for each agent."""
 
+import glob
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,18 @@ def read_team(data: Any, **options: Any) -> dict[str, Recording]:
         raise InputError(f"The demonstrations are not keyed by agent. {LAYOUTS}")
     recordings = {}
     for name, (source, agent) in parts.items():
-        try:
+        with blaming_agent(name):
             recording = read_recording(source, agent=agent, **options)
-        except InputError as error:
-            raise InputError(f"For {name}: {error}") from None
         recordings[name] = replace(recording, name=f"the data of {name}")
     return recordings
+
+
+@contextmanager
+def blaming_agent(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"For {name}: {error}") from None
 
 
 def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
@@ -46,11 +53,8 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     """
     if isinstance(data, Mapping):
         nested = all(isinstance(own, Mapping) or paths_in(own) for own in data.values())
-        return {
-            str(name): (own, None)
-            for name, own in data.items()
-            if nested and (certain or len(data) > 1)
-        }
+        keyed = nested and (certain or len(data) > 1)
+        return {str(name): (own, None) for name, own in data.items() if keyed}
     paths = [Path(path).expanduser() for path in paths_in(data)]
     if len(paths) == 1 and paths[0].is_dir() and not is_data_set(paths[0]):
         certain |= (paths[0] / MARK).exists()
@@ -59,6 +63,10 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     elif len(paths) <= 1:
         source = paths[0] if paths else data
         if paths and not source.exists():
+            if not certain:
+                return {}
+            if found := sorted(glob.glob(str(source))):  # noqa: PTH207
+                return agents_in(found, certain=True)
             read_recording(source)  # which says what is wrong
         return {name: (source, name) for name in _named_within(source, certain=certain)}
     named = {unquote(path.name if path.is_dir() else path.stem): path for path in paths}
@@ -69,9 +77,11 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
 
 def _named_within(source: Any, *, certain: bool) -> list[str]:
     with suppress(BadZipFile, OSError, AttributeError, TypeError), ZipFile(source) as archive:
-        groups = [name.split("/")[:-1] for name in archive.namelist()]
-        names = dict.fromkeys(unquote(group[0]) for group in groups if group)
-        return list(names) if all(groups) and (certain or len(names) > 1) else []
+        keys = [name.split("/") for name in archive.namelist()]
+        names = dict.fromkeys(key[0] for key in keys)
+        observers = {key[0] for key in keys if key[1:] and key[1].startswith("obs")}
+        keyed = all(key[1:] for key in keys) and (certain or len(names) == len(observers) > 1)
+        return list(map(unquote, names)) if keyed else []
     return agents_of_table(source) if certain else []
 
 

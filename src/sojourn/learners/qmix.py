@@ -44,7 +44,7 @@ class QMIXState(NamedTuple):
     values: Trained[Values]
     target: Values
     returns: Moments
-    """The mixer predicts standardised returns, so the reward's units do not matter."""
+    """Of the rewards' sums along sequences. Rewards are scaled by them, so units do not matter."""
     carries: tuple[Array, ...]
     epsilon: Array
 
@@ -82,7 +82,7 @@ class QMIX:
             for each in blueprints
         )
         sizes = (blueprints[0].world, 64, 1 + (len(actors) + 2) * self.mixing)
-        values = Values(actors, MLP.create(rng, sizes, output_gain=0.5))
+        values = Values(actors, MLP.create(rng, sizes, output_gain=0.3))
         sizes = Crew(actors, self.roster).encoder.sizes
         carries = tuple(np.zeros((self.streams, size), np.float32) for size in sizes)
         returns = Moments.of(np.zeros(1))
@@ -99,29 +99,29 @@ class QMIX:
     def update(self, state: QMIXState, batch: Batch, tick: Tick) -> tuple[QMIXState, Metrics]:
         steps, roster = batch.steps, self.roster
         assert roster is not None
+        paid = steps._replace(reward=steps.shared_reward)
+        returns = state.returns.merged(advantages(paid, 0, 0, self.gamma, 1).ravel())
+        paid = paid._replace(
+            reward=paid.reward / (jnp.hypot(returns.mean, returns.deviation) + 1e-8)
+        )
 
         def loss(values: Values) -> tuple[Array, Any]:
             agents = enumerate(zip(values.actors, state.target.actors, state.carries, strict=True))
             own = [_own_values(*parts, roster.steps_of(place, steps)) for place, parts in agents]
             now, ahead, carries = zip(*own, strict=True)
             ahead = state.target.mixed(jnp.stack(ahead, -1), roster.overview(steps.next_obs))
-            goal = self._targets(steps, state.returns.mean + state.returns.deviation * ahead)
-            returns = state.returns.merged(goal.ravel())
+            before = jnp.roll(ahead, 1, 0)
+            goal = before + advantages(paid, before, ahead, self.gamma, self.trace)
             mixed = values.mixed(jnp.stack(now, -1), roster.overview(steps.obs))
-            error = jnp.mean((mixed - returns.scaler()(goal)) ** 2)
-            return error, (returns, carries, {"critic_loss": error, "value": goal.mean()})
+            error = jnp.mean((mixed - jax.lax.stop_gradient(goal)) ** 2)
+            return error, (carries, {"critic_loss": error, "value": mixed.mean()})
 
         rate = self.learning_rate * (1 - 0.9 * tick.progress)
-        values, (returns, carries, metrics) = state.values.descend(loss, rate, max_norm=10)
+        values, (carries, metrics) = state.values.descend(loss, rate, max_norm=10)
         target = optax.incremental_update(values.model, state.target, self.tau)
         epsilon = jnp.maximum(0.99 - tick.progress / self.exploring, self.epsilon)
-        limit = {"value_limit": abs(steps.shared_reward).max() / (1 - self.gamma)}
+        limit = {"value_limit": abs(paid.reward).max() / (1 - self.gamma)}
         return QMIXState(values, target, returns, carries, epsilon), metrics | limit
-
-    def _targets(self, steps: Step, next_value: Array) -> Array:
-        value, paid = jnp.roll(next_value, 1, 0), steps._replace(reward=steps.shared_reward)
-        goal = value + advantages(paid, value, next_value, self.gamma, self.trace)
-        return jax.lax.stop_gradient(goal)
 
 
 def _own_values(actor: Actor, target: Actor, carry: Array, steps: Step) -> tuple[Array, ...]:

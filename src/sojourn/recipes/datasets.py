@@ -29,8 +29,13 @@ class Inspection:
     methods: tuple[str, ...]
     """The methods of `imitate` that this data allows."""
     methods_without_env: tuple[str, ...]
+    agents: dict[str, "Inspection"] | None = None
+    """Of a team's data. The other fields then have its largest counts and its mean return."""
 
     def __str__(self) -> str:
+        if self.agents:
+            return "\n\n".join(f"Agent         {name}\n{own}" for name, own in self.agents.items())
+
         def spread(figures: dict[str, float]) -> str:
             return ", ".join(f"{name} {value:.6g}" for name, value in figures.items())
 
@@ -69,11 +74,10 @@ def inspect(
     **reading: Unpack[options.ReadingOptions],
 ) -> Inspection:
     """Show what a data set holds, what is assumed in reading it, and what it allows."""
-    from sojourn.recipes.inspection import Examined
+    from sojourn.recipes.teams.inspection import inspect_either
 
-    return Examined(
-        data, env, env_kwargs, dynamics, max_episode_steps, action_bounds, discrete, reading
-    ).report()
+    task = env, env_kwargs, dynamics, max_episode_steps
+    return inspect_either(data, task, action_bounds, discrete, reading)
 
 
 def convert(

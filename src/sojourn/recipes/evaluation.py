@@ -107,6 +107,7 @@ def evaluate(
     """
     from sojourn.core.settings import number
     from sojourn.recipes.playing import is_table
+    from sojourn.simulators.teams import either_task
 
     if (env is None) == (data is None):
         raise InputError(
@@ -116,7 +117,7 @@ def evaluate(
         raise InputError("Give a POLICY to evaluate.")
     several = isinstance(policy, list | tuple) and not is_table(policy)
     gamma = number("gamma", (1.0 if env else 0.99) if gamma is None else gamma, float, 0, 1)
-    task = _task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    task = either_task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     if task is None:
         from sojourn.recipes.judging.judge import judge
 
@@ -152,9 +153,9 @@ def record(
     from sojourn.recipes.inspection import declared_by
     from sojourn.recipes.playing import as_recording
     from sojourn.recipes.teams.playing import by_agent
-    from sojourn.simulators.teams import TeamTask
+    from sojourn.simulators.teams import TeamTask, either_task
 
-    path, task = new_path(out), _task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    path, task = new_path(out), either_task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     played = _play(policy, task, episodes, seed)
     if isinstance(task, TeamTask):
         write_team(by_agent(played, task, states_only=states_only), path)
@@ -198,18 +199,6 @@ def export(
         written(policy, path.with_suffix(f".{quote(name, safe='')}.onnx"))
         for name, policy in saved.items()
     ]
-
-
-def _task(*arguments: Any) -> Any:
-    """A single agent's, a team's, or None without an environment."""
-    from sojourn.simulators.factory import TeamEnvironmentError
-    from sojourn.simulators.task import Task
-    from sojourn.simulators.teams import TeamTask
-
-    try:
-        return Task.optional(*arguments)
-    except TeamEnvironmentError:
-        return TeamTask(*arguments)
 
 
 def _play(policy: Any, task: Any, episodes: int, seed: int) -> list["Episode"]:

@@ -10,10 +10,10 @@ from typing import Any
 from sojourn.core.errors import InputError
 from sojourn.core.settings import number
 from sojourn.simulators.dynamics import Dynamics
-from sojourn.simulators.factory import SMAX, Factory
+from sojourn.simulators.factory import SMAX, Factory, TeamEnvironmentError
 from sojourn.simulators.interface import Simulator
 from sojourn.simulators.parallel import ParallelSimulator, roster_of
-from sojourn.simulators.task import STEP_CAP, check_backend
+from sojourn.simulators.task import STEP_CAP, Task, check_backend
 from sojourn.simulators.workers import WorkerSimulator
 
 
@@ -59,3 +59,11 @@ class TeamTask:
         if self._backend == "workers" or may_share:
             return WorkerSimulator(share, size, max(cores, 2))
         return share(size)
+
+
+def either_task(*arguments: Any) -> Any:
+    """A single agent's task, a team's, or None without an environment."""
+    try:
+        return Task.optional(*arguments)
+    except TeamEnvironmentError:
+        return TeamTask(*arguments)

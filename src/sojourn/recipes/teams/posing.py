@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.observations import Observations
-from sojourn.core.roster import MASK, SEEN, is_masked
+from sojourn.core.roster import is_masked
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, Spaces
-from sojourn.data.demonstrations import Demonstrations
-from sojourn.data.recording import Recording
-from sojourn.data.team_files import read_team
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy_or_team
@@ -23,6 +19,7 @@ from sojourn.recipes.catalogue import configure
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
+from sojourn.recipes.teams.demonstrations import demonstrated
 from sojourn.recipes.teams.playing import fitting_team
 from sojourn.recipes.teams.problem import Problem
 from sojourn.simulators.teams import TeamTask
@@ -67,7 +64,7 @@ def plan(
     start = given and Team(
         {n: b.start for n, b in zip(task.roster.names, blueprints, strict=True) if b.start}
     )
-    shown, notes = _demonstrated(demos, task, reading)
+    shown = [] if demos is None else demonstrated(demos, task, reading)
     problem = Problem(task, blueprints, shown, start.joined(task.roster.world) if start else None)
     chosen.check(problem)
     description = {
@@ -77,7 +74,7 @@ def plan(
         "data_checksum": [zlib.crc32(each.data) for each in shown],
         "settings": values(chosen),
     }
-    notes = [REASONS[default]] * (not method) + notes
+    notes = [REASONS[default]] * (not method)
     return Plan(description, notes, Columns(), partial(chosen.coordinate, problem=problem))
 
 
@@ -91,24 +88,3 @@ def _blueprints(
     task.narrow((each.spaces for each in blueprints), central=central)
     world = task.roster.overview(np.zeros((1, len(task.roster.flags)), np.float32)).size
     return tuple(replace(each, world=world * central) for each in blueprints)
-
-
-def _demonstrated(demos: Any, task: TeamTask, reading: dict[str, Any]) -> tuple[Any, list[str]]:
-    if demos is None:
-        return (), []
-    recordings = read_team(demos, states_only=True, **reading)
-    task.roster.check_names(recordings, "The demonstrations' data", task.name)
-    shown = [_encoded(recordings[each.name], each.spaces) for each in task.roster.members]
-    episodes = min(each.episodes for each in recordings.values())
-    return shown, [f"Matching the observations of at least {episodes:,} episodes for each agent."]
-
-
-def _encoded(recording: Recording, spaces: Spaces) -> np.ndarray:
-    """Masks are not matched, so the data may lack them."""
-    if is_masked(spaces) and MASK not in recording.obs:
-        wrapped = spaces.observations.fields[1].path[0] == SEEN
-        wrapped &= not any(name.partition("/")[0] == SEEN for name in recording.obs)
-        fields = (replace(f, path=f.path[wrapped:]) for f in spaces.observations.fields[1:])
-        bare = _encoded(recording, replace(spaces, observations=Observations(tuple(fields))))
-        return np.pad(bare, ((0, 0), (spaces.actions.size, 0)), constant_values=1)
-    return np.ascontiguousarray(Demonstrations.fit(recording, spaces).steps.obs)
