@@ -11,6 +11,7 @@ HERE = Path(__file__).parent
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "sb3": ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]"],
+    "rllib": ["ray[rllib]", "mpe2"],
     "d3rlpy": ["d3rlpy"],
     # Gymnasium-Robotics cannot make Fetch under newer MuJoCo releases.
     "robotics": ["stable-baselines3", "gymnasium-robotics", "mujoco<3.12"],

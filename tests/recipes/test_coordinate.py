@@ -55,9 +55,10 @@ def test_unlike_agents_learn_and_each_is_deployed_alone(motley):
     assert [picker({"observation": [1], "action_mask": mask}) for mask in masks] == [5, 4]
 
 
-@pytest.mark.parametrize("method", ["mappo", "qmix"])
-def test_centralised_training_learns(method):
-    assert coordinate(Motley, method, env_kwargs={"choose": True}).mean_return > 0.95 * BEST
+@pytest.mark.parametrize(("method", "settings"), [("mappo", {}), ("qmix", {"learner.reuse": 32})])
+def test_centralised_training_learns(method, settings):
+    run = coordinate(Motley, method, settings=settings, env_kwargs={"choose": True})
+    assert run.mean_return > 0.95 * BEST
 
 
 def test_a_team_that_is_given_keeps_its_skill(motley):

@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from sojourn.recipes.teams.demonstrations import demonstrated
 from sojourn.recipes.teams.playing import fitting_team
 from sojourn.recipes.teams.problem import Problem
 from sojourn.simulators.teams import TeamTask
+from sojourn.training.run import Run
 
 REASONS = {
     "dm2": "Method: dm2, since there are demonstrations.",
@@ -75,7 +75,12 @@ def plan(
         "settings": values(chosen),
     }
     notes = [REASONS[default]] * (not method)
-    return Plan(description, notes, Columns(), partial(chosen.coordinate, problem=problem))
+
+    def fit(run: Run) -> dict[str, Any]:
+        # Drawn first, so that under one seed every method is tried on the same episodes.
+        return chosen.coordinate(run, replace(problem, trial_seed=run.draw_seed()))
+
+    return Plan(description, notes, Columns(), fit)
 
 
 def _blueprints(

@@ -61,6 +61,7 @@ class Problem:
     shown: Sequence[np.ndarray] = ()
     """Each agent's demonstrated observations, encoded."""
     start: Policy | None = None
+    trial_seed: int = 0
 
     def train(
         self,
@@ -83,7 +84,7 @@ class Problem:
             simulator.step(np.zeros((size, len(self.blueprints)), np.float32))
         seconds = TRIAL_SHARE * run.budget.seconds
         judge = Judge(
-            simulator, lambda heat: -mean_return(heat), "loss", run.draw_seed(), 0, seconds
+            simulator, lambda heat: -mean_return(heat), "loss", self.trial_seed, 0, seconds
         )
         judge.keeps_last, run.judge = not paid, judge
         judge.most_heats = min(max(RACE // size, 1), HEATS)
