@@ -24,6 +24,8 @@ from sojourn.recipes.jobs import (
     reward,
     train,
 )
+from sojourn.recipes.reports import Report, report
+from sojourn.recipes.sweeps.sweeping import Sweep, sweep
 from sojourn.training.result import Result
 
 __version__ = "0.4.0"
@@ -35,7 +37,9 @@ __all__ = [
     "InputError",
     "Inspection",
     "MethodInfo",
+    "Report",
     "Result",
+    "Sweep",
     "TrainingError",
     "convert",
     "coordinate",
@@ -51,7 +55,9 @@ __all__ = [
     "offline",
     "reach",
     "record",
+    "report",
     "resume",
     "reward",
+    "sweep",
     "train",
 ]

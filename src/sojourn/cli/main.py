@@ -29,6 +29,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
         sojourn.resume,
         sojourn.evaluate,
         sojourn.export,
+        sojourn.report,
+        sojourn.sweep,
         sojourn.inspect,
         sojourn.convert,
         sojourn.record,
@@ -124,6 +126,8 @@ def _parse(function: Callable[..., Any], words: list[str]) -> dict[str, Any]:
 def _options(function: Callable[..., Any]) -> Iterator[tuple[str, tuple[Option, Any]]]:
     """Each argument's description and default. `**group` stands for the keys of its TypedDict."""
     for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL or name == "callback":  # for Python only
+            continue
         if parameter.kind is not parameter.VAR_KEYWORD:
             yield name, (parameter.annotation.__metadata__[0], parameter.default)
             continue

@@ -17,6 +17,10 @@ def job_started() -> float:
     return command_started.get(time.monotonic())
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "sojourn"
+
+
 def cores() -> int:
     """The cores that this process may use. Affinity or a container can allow fewer than exist."""
     count = (

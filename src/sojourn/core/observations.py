@@ -1,7 +1,7 @@
 """Any nest of arrays as one vector, so that nothing downstream needs two paths."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -100,6 +100,17 @@ class Observations:
     def pixels(self) -> tuple[slice, ...]:
         """Where the images lie."""
         return tuple(span for field, span in self.slices.items() if field.pool)
+
+    def names(self, columns: Sequence[str] = ()) -> dict[int, str]:
+        """What to call each entry, by its place. Pixels have no names."""
+        names = {
+            span.start + at: f"{field.name or 'obs'}[{at}]"
+            if field.size > 1
+            else field.name or "obs"
+            for field, span in self.slices.items()
+            for at in range(0 if field.pool else field.size)
+        }
+        return dict(enumerate(columns)) if len(columns) == self.size else names
 
     def for_networks(self, image_side: int) -> "Observations":
         """With images marked, and shrunk to fit `image_side`. Only then is encoding lossy."""

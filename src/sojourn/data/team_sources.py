@@ -56,7 +56,9 @@ class OwnBest(Shown):
             for best, member, own in zip(self._best, self._roster.members, earned, strict=True):
                 best.append((float(own), episode.obs[member.acts(episode.obs), member.obs]))
         self._best = [sorted(best, key=itemgetter(0))[-self._kept :] for best in self._best]
-        self._shown = [np.concatenate([obs for _, obs in best] or [[]]) for best in self._best]
+        self._shown = [
+            np.concatenate([obs for _, obs in best] or [np.empty(0)]) for best in self._best
+        ]
 
     def cut(self) -> None:
         self._splitter = Splitter()

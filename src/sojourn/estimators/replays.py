@@ -96,6 +96,11 @@ class Replays:
         misses[1:][~self.valid] = 0
         return misses
 
+    def changes(self, misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How each stretch's state changes in its first step: as simulated, and as logged."""
+        logged = self.steps.next_obs[0][:, self.columns] - self.starts
+        return logged + misses[1] * np.nan_to_num(self.scale, posinf=0), logged
+
     def error(self, misses: np.ndarray) -> float:
         """How far the replayed states lie from the logged ones, in typical changes of one step."""
         return float(np.sqrt(np.mean(misses[1:][self.valid] ** 2, axis=-1)).mean())

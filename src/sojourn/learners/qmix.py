@@ -63,8 +63,8 @@ class QMIX:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of each agent's hidden layers.", least=1)
     mixing: int = setting(16, "Width of the mixing layer.", least=1)
     learning_rate: float = setting(1e-3, "Adam's rate.")
-    trace: float = setting(0.6, "The lambda of the targets.", most=1)
-    tau: float = setting(0.02, "How fast target networks follow.", most=1)
+    trace: float = setting(0.9, "The lambda of the targets.", most=1)
+    tau: float = setting(0.05, "How fast target networks follow.", most=1)
     reuse: float = setting(4.0, "How often a step is replayed, on average.")
     streams: int = setting(32, "Sequences in a batch.", least=1)
     span: int = setting(16, "Steps in each of them.", least=2)
@@ -83,8 +83,8 @@ class QMIX:
         )
         sizes = (blueprints[0].world, 64, 1 + (len(actors) + 2) * self.mixing)
         values = Values(actors, MLP.create(rng, sizes, output_gain=0.3))
-        sizes = Crew(actors, self.roster).encoder.sizes
-        carries = tuple(np.zeros((self.streams, size), np.float32) for size in sizes)
+        memories = Crew(actors, self.roster).encoder.sizes
+        carries = tuple(np.zeros((self.streams, size), np.float32) for size in memories)
         returns = Moments.of(np.zeros(1))
         return QMIXState(Trained.start(values), values, returns, carries, np.float32(0.99))
 

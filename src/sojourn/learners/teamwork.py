@@ -58,7 +58,7 @@ def _for_each(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) ->
     for place, each in enumerate(arguments):
         leaves, structure = jax.tree.flatten(each)
         alike.setdefault((structure, *(leaf.shape for leaf in leaves)), []).append(place)
-    found = {}
+    found: dict[int, Any] = {}
     for places in alike.values():
         stack = jax.lax.map(lambda each: function(*each), _stacked([arguments[p] for p in places]))
         found |= {place: jax.tree.map(itemgetter(at), stack) for at, place in enumerate(places)}

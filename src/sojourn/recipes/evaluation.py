@@ -86,6 +86,9 @@ def evaluate(
     data: Annotated[Any, Option("A log to judge from, in place of --env.", "DATA", "words")] = None,
     episodes: options.Episodes = 10,
     seed: options.Seed = 0,
+    video: Annotated[
+        options.PathLike | None, Option("Also film the first episode.", "FILE.gif|.webp")
+    ] = None,
     gamma: Annotated[
         float | None, Option("The discount: by default 1, or 0.99 with --data.", "G", "number")
     ] = None,
@@ -119,6 +122,8 @@ def evaluate(
     gamma = number("gamma", (1.0 if env else 0.99) if gamma is None else gamma, float, 0, 1)
     task = either_task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     if task is None:
+        if video is not None:
+            raise InputError("--video needs --env.")
         from sojourn.recipes.judging.judge import judge
 
         choices = method, settings, behaviour, gamma, max_episode_steps, action_bounds, discrete
@@ -130,6 +135,11 @@ def evaluate(
             raise InputError(f"--{name.replace('_', '-')} is for judging from --data, not --env.")
     if several:
         raise InputError("Several policies are ranked with --data. With --env, give one.")
+    if video is not None:
+        from sojourn.recipes.filming import check_video, film
+
+        scene = env, env_kwargs, max_episode_steps, dynamics
+        film(lambda task: _play(policy, task, 1, seed), *scene, check_video(video))
     return _summarise(_play(policy, task, episodes, seed), gamma)
 
 

@@ -25,6 +25,7 @@ def imitate(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     history: options.History = None,
@@ -47,6 +48,7 @@ def imitate(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Learn a policy from demonstrations, with or without their actions.
@@ -70,6 +72,7 @@ def train(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     history: options.History = None,
@@ -83,6 +86,7 @@ def train(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
 ) -> Result:
     """Learn a policy from the task's own reward, or from a learned one.
 
@@ -112,6 +116,7 @@ def reward(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     image_size: options.ImageSize = None,
@@ -125,6 +130,7 @@ def reward(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Learn a reward from demonstrations, from a ranking, or from comparisons.
@@ -144,6 +150,7 @@ def reach(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     image_size: options.ImageSize = None,
@@ -155,6 +162,7 @@ def reach(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
 ) -> Result:
     """Learn to reach any goal of a goal environment, with no shaped reward.
 
@@ -175,6 +183,7 @@ def ground(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: Annotated[options.PathLike | None, Option("Go on from this grounding.", "RUN")] = None,
     settings: options.Settings = None,
@@ -183,6 +192,7 @@ def ground(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Make a simulator behave like the real system, from a short log of that system.
@@ -205,6 +215,7 @@ def coordinate(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     history: options.History = None,
@@ -215,6 +226,7 @@ def coordinate(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Train a team whose agents each act alone, with or without an expert team's demonstrations.
@@ -235,6 +247,7 @@ def offline(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     init: options.Init = None,
     history: options.History = None,
@@ -248,6 +261,7 @@ def offline(
     max_episode_steps: options.MaxEpisodeSteps = None,
     simulator: options.Backend = "auto",
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
     **reading: Unpack[options.ReadingOptions],
 ) -> Result:
     """Learn a better policy than the logged one, from its actions and rewards alone.
@@ -272,6 +286,7 @@ def resume(
     comparisons: Annotated[Any, Option("The run's comparisons, if it asks.", "CSV")] = None,
     method: Annotated[Any, Option("In Python, a method composed from parts.", "NAME")] = None,
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
 ) -> Result:
     """Go on with a run that was interrupted or killed, for the rest of its budget.
 
@@ -280,7 +295,7 @@ def resume(
     given = {name: value for name, value in locals().items() if value is not None}
     from sojourn.recipes.launching import relaunch
 
-    return relaunch(given.pop("run"), given, given.pop("quiet"))
+    return relaunch(given.pop("run"), given, given.pop("quiet"), given.pop("callback", None))
 
 
 def demo(
@@ -288,19 +303,24 @@ def demo(
     steps: options.Steps = None,
     seconds: options.Seconds = None,
     seed: options.Seed = 0,
+    seeds: options.Seeds = None,
     out: options.Out = None,
     quiet: options.Quiet = False,
+    callback: options.Callback = None,
 ) -> Result:
     """Teach a simulated hopper to hop from a bundled recording of states alone."""
+    given = dict(locals())
     from importlib.resources import as_file, files
 
     with as_file(files("sojourn") / "assets" / "hopper_states.npz") as recording:
-        return imitate(
-            recording, "Hopper-v5", steps=steps, seconds=seconds, seed=seed, out=out, quiet=quiet
-        )
+        return imitate(recording, "Hopper-v5", **given)
 
 
 def _launch(job: str, arguments: Mapping[str, Any]) -> Result:
+    given = dict(arguments)
     from sojourn.recipes.launching import launch
+    from sojourn.recipes.sweeps.sweeping import over_seeds
 
-    return launch(job, dict(arguments))
+    if (seeds := given.pop("seeds")) is not None:
+        return over_seeds(job, given, seeds)
+    return launch(job, given)

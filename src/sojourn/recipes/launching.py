@@ -6,8 +6,8 @@ import site
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from pkgutil import resolve_name
@@ -30,6 +30,7 @@ _PLANNERS = {
     "coordinate": "sojourn.recipes.teams.posing:plan",
     "offline": "sojourn.recipes.offline.posing:plan",
 }
+JOBS = tuple(_PLANNERS)
 _PATHS = ("data", "demos", "init", "ranking", "grounding")
 _CODE = ("env", "expert", "comparisons", "policy")
 """Arguments that name a file, and those that may name a file or a function."""
@@ -54,11 +55,14 @@ class Plan(NamedTuple):
     columns: Any
     fit: Callable[[Any], Mapping[str, Any] | None]
     """Takes the run, and may give some fields of its result."""
+    portray: Callable[[Any], Iterable[dict[str, Any]]] = lambda _: ()
+    """Takes the run as it ends, and gives its pictures."""
 
 
 def launch(job: str, arguments: dict[str, Any]) -> Result:
     """The call is written down first, so a run can be resumed however early it is killed."""
-    out, quiet, method = arguments.pop("out"), arguments.pop("quiet"), arguments["method"]
+    out, quiet, callback = (arguments.pop(name) for name in ("out", "quiet", "callback"))
+    method = arguments["method"]
     label = (
         f"{job}-{method}" if isinstance(method, str) and method.replace("-", "").isalnum() else job
     )
@@ -73,14 +77,16 @@ def launch(job: str, arguments: dict[str, Any]) -> Result:
             folder.update_record(
                 {"job": job, "status": "starting", "started": started, "call": call}
             )
-            return _carry_out(folder, arguments, quiet)
+            return _carry_out(folder, arguments, quiet, callback)
         except Exception:
             if folder.record["status"] == "starting":
                 folder.discard()
             raise
 
 
-def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool) -> Result:
+def relaunch(
+    path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool, callback: Any
+) -> Result:
     """`given` replaces recorded arguments, and supplies those that a file cannot hold."""
     with closing(RunFolder.existing(path)) as folder:
         record = folder.record
@@ -107,21 +113,33 @@ def relaunch(path: str | os.PathLike[str], given: Mapping[str, Any], quiet: bool
         for marks, earlier in _BEFORE_A_SETTING.items():
             saved = earlier | saved if saved.keys() >= set(marks) else saved
         settings = {"settings": saved} if saved else {}
-        return _carry_out(folder, {**arguments, **settings, **given}, quiet)
+        return _carry_out(folder, {**arguments, **settings, **given}, quiet, callback)
 
 
-def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool) -> Result:
+def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callback: Any) -> Result:
+    if not (callback is None or callable(callback)):
+        raise InputError(f"callback must be a function of a row of metrics, not {callback!r}.")
     budget = Budget.of(arguments.pop("steps"), arguments.pop("seconds"))
     seed, interrupts = number("seed", arguments.pop("seed"), int, 0), Interrupts()
     with interrupts.caught():
         plan: Plan = resolve_name(_PLANNERS[folder.record["job"]])(**arguments)
+        from sojourn.reporting.page import REPORT, write_report
+        from sojourn.reporting.records import Record
         from sojourn.training.run import start_run
 
-        with start_run(plan.description | {"seed": seed}, budget, folder, interrupts, quiet) as run:
-            run.columns = plan.columns
-            for note in plan.notes:
-                run.note(note)
-            return run.finish(plan.fit(run) or {})
+        try:
+            with start_run(
+                plan.description | {"seed": seed}, budget, folder, interrupts, quiet
+            ) as run:
+                run.columns = plan.columns
+                run.listeners += [callback] if callback else []
+                for note in plan.notes:
+                    run.note(note)
+                return run.finish(plan.fit(run) or {}, plan.portray)
+        finally:
+            if folder.record["status"] in ("finished", "failed"):
+                with suppress(OSError):  # a full disk must not hide how the run ended
+                    write_report([Record.read(folder.path)], folder.path / REPORT)
 
 
 def _plain(job: str, name: str, value: Any) -> Any:

@@ -55,6 +55,12 @@ Settings: TypeAlias = Annotated[
     ),
 ]
 Seed: TypeAlias = Annotated[int, Option("Settles every random choice.", "N", "number")]
+Seeds: TypeAlias = Annotated[
+    int | None,
+    Option("Make N runs, from --seed up, one to a core, and compare them.", "N", "number"),
+]
+Callback: TypeAlias = Callable[[dict[str, Any]], Any] | None
+"""It is given each row of metrics, and may return True to end the training."""
 Steps: TypeAlias = Annotated[
     int | None, Option("Budget in simulator steps, or in updates without any.", "N", "number")
 ]

@@ -17,6 +17,7 @@ from sojourn.recipes.catalogue import configure, with_noise
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
+from sojourn.recipes.portraits import behaviour
 from sojourn.recipes.trainee import Trainee
 from sojourn.simulators.task import Task
 from sojourn.training.run import Run
@@ -71,7 +72,8 @@ def plan(
     }
     columns = start.columns if start else Columns()
     notes = [reason] * (not method) + [ONLY_REPORTED] * (learned is not None)
-    return Plan(description, notes, columns, partial(_reinforce, task, blueprint, learner, learned))
+    fit = partial(_reinforce, task, blueprint, learner, learned)
+    return Plan(description, notes, columns, fit, partial(behaviour, task.spaces, None))
 
 
 def _choose_learner(spaces: Spaces) -> tuple[str, str]:

@@ -54,7 +54,7 @@ class CompiledSimulator:
         """An environment starts again as it first did, but with other luck."""
         self.play, turn = _stepped(self.game, self.play, actions, self._first)
         turn, obs, real = jax.device_get(turn), np.asarray(self.play.obs), np.ones(self.size, bool)
-        return Outcome(*turn[:4], obs, turn.success, real)
+        return Outcome(obs=obs, real=real, **turn._asdict())
 
     def close(self) -> None:
         pass
@@ -98,7 +98,8 @@ def _stepped(game: Game, play: Play, actions: Array, fresh: Play) -> tuple[Play,
     turn = turn._replace(next_obs=turn.next_obs[:, : play.obs.shape[-1]])
     ended = turn.terminated | turn.truncated
     chosen = partial(jax.vmap(jnp.where), ended)
-    return Play(*jax.tree.map(chosen, fresh[:2], (state, turn.next_obs)), keys), turn
+    state, obs = jax.tree.map(chosen, fresh[:2], (state, turn.next_obs))
+    return Play(state, obs, keys), turn
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

@@ -89,7 +89,8 @@ class ParallelSimulator:
 
     def _restart(self, index: Any, seed: int | None) -> None:
         self._obs[index], self._elapsed[index] = 0, 0
-        self._observe(index, *self._envs[index].reset(seed=seed), {})
+        seen, infos = self._envs[index].reset(seed=seed)
+        self._observe(index, seen, infos, {})
 
     def _observe(self, index: int, seen: Any, infos: Any, over: Any) -> None:
         row, env = self._obs[index], self._envs[index]

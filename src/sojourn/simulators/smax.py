@@ -28,7 +28,7 @@ finally:
 
 STALKER, ZEALOT = 2, 3
 SCENARIOS = smax.smax_env.MAP_NAME_TO_SCENARIO | {
-    "3s_vs_4z": smax.Scenario(np.uint8([STALKER] * 3 + [ZEALOT] * 4), 3, 4, False, False)
+    "3s_vs_4z": smax.Scenario(np.array([STALKER] * 3 + [ZEALOT] * 4, "u1"), 3, 4, False, False)
 }
 
 

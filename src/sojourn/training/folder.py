@@ -45,11 +45,17 @@ class RunFolder:
         return folder
 
     @classmethod
-    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+    def opened(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        """Only to be read."""
         folder = cls(Path(path).expanduser())
         if not (folder.path / RECORD).is_file():
             raise InputError(f"There is no run at {folder.path}: it has no {RECORD}.")
         folder._read_record()
+        return folder
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls.opened(path)
         if folder.record.get("status") != "finished":
             try:
                 folder._lock.acquire()

@@ -39,6 +39,7 @@ class Judge:
         self.simulator, self.name, self.margin = simulator, name, margin
         self.best: Policy | None = None
         self.best_losses: list[float] = []
+        self.best_episodes: list[Episode] = []
         self.heat_seconds = 0.0
         """What the slowest heat took."""
         self.heat_steps = 0
@@ -83,7 +84,7 @@ class Judge:
             self.heat_seconds = max(self.heat_seconds, time.monotonic() - started)
         self.heat_steps = sum(len(episode.steps.obs) for episode in episodes[: len(heat)])
         if self._leads(losses):
-            self.best, self.best_losses = policy, losses
+            self.best, self.best_losses, self.best_episodes = policy, losses, heat
         scores = {self.name: fmean(losses), "return": mean_return(episodes)}
         return scores if (rate := success_rate(episodes)) is None else scores | {"success": rate}
 
@@ -108,7 +109,10 @@ class Judge:
             memory, action = policy.act(memory, obs)
             return policy.spaces.actions.to_task(action)
 
-        return play(self.simulator, act, self._seed + heat * size, size, deadline)
+        episodes = play(self.simulator, act, self._seed + heat * size, size, deadline)
+        if policy is self.best:
+            self.best_episodes = episodes
+        return episodes
 
     def snapshot(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in _FIGURES}

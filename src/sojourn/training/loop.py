@@ -120,7 +120,8 @@ class _Loop:
     def _finished(self) -> bool:
         stalled = self._open_ended and self._trials is not None and self._trials.stalled
         done = self._stage.until is not None and self._stage.until()
-        return stalled or done or (self._at.count > 0 and self._share_spent() >= 1)
+        spent = self._run.stopped or self._share_spent() >= 1
+        return stalled or done or (self._at.count > 0 and spent)
 
     def _between_rounds(self) -> None:
         self._monitor.report(self._at.count, None if self._open_ended else self._share_spent())

@@ -1,31 +1,32 @@
 """What the stages of one run share: budget, randomness, folder, display and best policy."""
 
 import json
-import os
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sojourn.core.files import to_json
+from sojourn.core.files import replacing, to_json
+from sojourn.core.machine import cache_folder
+from sojourn.core.pictures import PICTURES, Picture
 from sojourn.core.spaces import Columns
 from sojourn.estimators.regression import Bench
 from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import REWARD_FILE, save_reward
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, save_policy
-from sojourn.simulators.rollouts import OutOfTimeError, mean_return
+from sojourn.simulators.rollouts import Episode, OutOfTimeError, mean_return
 from sojourn.training.budget import Budget
 from sojourn.training.checkpoint import arrays_of, shaped_like
 from sojourn.training.display import Display
+from sojourn.training.events import Events
 from sojourn.training.folder import RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.journal import Journal
@@ -46,11 +47,17 @@ class Run:
     display: Display
     rng: np.random.Generator
     resources: ExitStack
+    listeners: list[Callable[[dict[str, Any]], Any]]
+    """They are given each row of metrics. One that answers True ends the training."""
+    stopped: bool = False
+    pictures: list[Picture] = field(default_factory=list)
     columns: Columns = field(default_factory=Columns)
     judge: Judge | None = None
     notes: list[str] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     """Of the policy that is saved."""
+    episodes: Sequence[Episode] = ()
+    """Of that policy, where the recipe has played its own."""
     reserve: float = 0.0
     """Seconds that the recipe needs after its last stage."""
     keeps_policy: bool = True
@@ -70,7 +77,10 @@ class Run:
             "steps": self.budget.spent_steps,
             "seconds": round(self.budget.elapsed, 3),
         }
-        self.folder.append_metrics(position | dict(metrics))
+        self.folder.append_metrics(row := position | dict(metrics))
+        for listener in self.listeners:
+            answer = listener(dict(row))
+            self.stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
 
     def once(self, work: Callable[[], Any]) -> Any:
         """For anything in a recipe that is slow or reads the clock: see `journal`."""
@@ -117,8 +127,10 @@ class Run:
         self.log(stage, scores)
         return scores[self.judge.name]
 
-    def finish(self, found: Mapping[str, Any]) -> Result:
-        """Score the saved policy on fresh episodes, and record the outcome."""
+    def finish(
+        self, found: Mapping[str, Any], portray: Callable[["Run"], Iterable[Picture]]
+    ) -> Result:
+        """Score the saved policy on fresh episodes, and record the outcome and its pictures."""
         score = None
         if self.judge is not None and self.judge.best is not None:
             self.keep(self.judge.best)  # a run that was killed may have saved one that it forgot
@@ -126,6 +138,8 @@ class Run:
                 if "mean_return" not in found:
                     played = self.judge.play(self.judge.best, HEATS, self.budget.deadline)
                     score = mean_return(played)
+        with replacing(self.folder.path / PICTURES) as file:
+            file.write(to_json([*portray(self), *self.pictures]).encode())
         result = Result(
             self.folder.path,
             self.folder.record["method"],
@@ -153,6 +167,11 @@ class Run:
         self.notes, self.scores = list(saved["notes"]), saved["scores"]
         if self.judge is not None:
             self.judge.restore(saved["judge"])
+
+    @property
+    def played(self) -> Sequence[Episode]:
+        """The latest episodes of the policy that is saved."""
+        return self.episodes or (self.judge.best_episodes if self.judge else ())
 
     def keep(self, policy: Policy) -> None:
         if self.keeps_policy:
@@ -188,7 +207,8 @@ def start_run(
         for package in (name for name, was in before.items() if versions.get(name, was) != was):
             display.say(f"This run began under {package} {before[package]}, so results may differ.")
         rng = np.random.default_rng(description["seed"])
-        run = Run(budget, folder, journal, interrupts, display, rng, resources)
+        events = resources.enter_context(closing(Events(folder.path, budget.started)))
+        run = Run(budget, folder, journal, interrupts, display, rng, resources, [events.add])
         try:
             yield run
         except BaseException as error:
@@ -213,7 +233,7 @@ def _flattened(nest: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def _cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user has set up JAX's cache already."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "sojourn"
+        cache = cache_folder()
         with suppress(OSError):  # a read-only home only costs time
             cache.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache))

@@ -1,11 +1,15 @@
 """From the user's arguments to a goal-reaching run. Every refusal comes before it starts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.goals import Goals, Success
+from sojourn.core.pictures import Picture, scatter, visits
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns
 from sojourn.networks.policy_file import read_policy
@@ -14,7 +18,9 @@ from sojourn.recipes.design import design, outline
 from sojourn.recipes.goals.reaching import Problem
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
+from sojourn.recipes.portraits import WHERE, behaviour
 from sojourn.simulators.task import Task
+from sojourn.training.run import Run
 from sojourn.training.simulation import random_play
 
 DEFAULT = "her"
@@ -66,8 +72,30 @@ def plan(
         "policy": outline(blueprint),
         "settings": values(reaching),
     }
-    fit = partial(reaching.fit, problem=Problem(task, blueprint, goals, reached))
-    return Plan(description, [WHY] * (not method), start.columns if start else Columns(), fit)
+    problem, columns = (
+        Problem(task, blueprint, goals, reached),
+        start.columns if start else Columns(),
+    )
+    fit, portray = partial(reaching.fit, problem=problem), partial(_portray, problem)
+    return Plan(description, [WHY] * (not method), columns, fit, portray)
+
+
+def _portray(problem: Problem, run: Run) -> Iterator[Picture]:
+    if not run.played:
+        return
+    goals, ends = problem.goals, np.array([each.steps.next_obs[-1] for each in run.played])
+    names = [f"goal[{at}]" for at in range(goals.size)]
+    sides = {"where episodes end": goals.achieved(ends), "their goals": goals.desired(ends)}
+    yield visits(WHERE, names, sides)
+    won = np.array([problem.at_goal(episode)[-1] for episode in run.played])
+    axes = np.resize(np.argsort(-goals.desired(ends).std(0), kind="stable"), 2)
+    places = goals.desired(ends)[:, axes]
+    yield scatter(
+        "Goals", names[axes[0]], names[axes[1]], {"reached": places[won], "missed": places[~won]}
+    )
+    yield from (
+        each for each in behaviour(problem.task.spaces, None, run) if each["kind"] == "facts"
+    )
 
 
 def _suited(task: Task, name: str | None) -> dict[str, Any]:

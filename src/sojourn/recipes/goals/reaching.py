@@ -143,6 +143,7 @@ def _report(run: Run, problem: Problem) -> dict[str, Any]:
             played += judge.play(judge.best, heat, run.budget.deadline)
     if not played:
         return {}
+    run.episodes = played
     rate = fmean(bool(problem.at_goal(episode)[-1]) for episode in played)
     run.note(f"The saved policy ends at its goal in {rate:.0%} of {len(played)} new episodes.")
     return {"success_rate": rate, "mean_return": mean_return(played)}

@@ -108,8 +108,8 @@ class Workshop:
         twin = self.problem.twin
         return self._stand_in if twin is None else twin.under(grounding.dynamics.factors)
 
-    def error(self, grounding: Grounding) -> float:
-        """On the held-out episodes, with no noise added."""
+    def replayed(self, grounding: Grounding) -> tuple[Replays, np.ndarray]:
+        """The held-out episodes and how the simulator misses them, with no noise added."""
         predictor, quiet = self.predictor(grounding), replace(grounding, noise=0.0)
         replays = Replays.of(self.as_applied(self.held_out, quiet), predictor, SPAN, MOST_STEPS)
         rng, draws = np.random.default_rng(0), DRAWS if self.spaces.discrete else 1
@@ -117,7 +117,10 @@ class Workshop:
             replays.misses(predictor, replays.starts, partial(quiet.change, rng=rng))
             for _ in range(draws)
         ]
-        return replays.error(np.mean(misses, axis=0))
+        return replays, np.mean(misses, axis=0)
+
+    def error(self, grounding: Grounding) -> float:
+        return Replays.error(*self.replayed(grounding))
 
     @cached_property
     def least_error(self) -> float:

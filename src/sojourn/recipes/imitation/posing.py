@@ -1,6 +1,7 @@
 """From the user's arguments to an imitation problem. Every refusal comes before a run starts."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from sojourn.core.errors import InputError
@@ -18,6 +19,7 @@ from sojourn.recipes.inspection import declared_by
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import as_recording, play_episodes
+from sojourn.recipes.portraits import behaviour
 from sojourn.simulators.task import Task
 
 EXPERT_EPISODES, EXPERT_SEED = 2, 10**6
@@ -109,7 +111,8 @@ def plan(
     columns = (
         recording.about.columns if any(recording.about.columns) or not start else start.columns
     )
-    return Plan(description, notes, columns, lambda run: imitator.fit(run, problem))
+    portray = partial(behaviour, blueprint.spaces, demos)
+    return Plan(description, notes, columns, lambda run: imitator.fit(run, problem), portray)
 
 
 def _reason_for_default(problem: Problem) -> str:

@@ -21,6 +21,7 @@ from sojourn.recipes.offline.problem import Offline, Problem
 from sojourn.recipes.offline.referee import Referee
 from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import play_episodes
+from sojourn.recipes.portraits import behaviour
 from sojourn.simulators.rollouts import OutOfTimeError, mean_return
 from sojourn.simulators.task import Task
 from sojourn.training.run import Run
@@ -95,7 +96,8 @@ def plan(
     columns = recording.about.columns
     columns = columns if any(columns) or not start else start.columns
     fit = partial(_learn, learner, Problem.of(log, blueprint), task, limit)
-    return Plan(description, notes + [WHY_IMPROVE] * (not method), columns, fit)
+    portray = partial(behaviour, blueprint.spaces, log.demos, shown="the log")
+    return Plan(description, notes + [WHY_IMPROVE] * (not method), columns, fit, portray)
 
 
 def _learn(
@@ -113,9 +115,10 @@ def _learn(
 
 def _played(run: Run, task: Task, policy: Policy) -> float | None:
     try:
-        return mean_return(
-            play_episodes(policy, task, EPISODES, run.draw_seed(), run.budget.deadline)
-        )
+        played = play_episodes(policy, task, EPISODES, run.draw_seed(), run.budget.deadline)
     except OutOfTimeError:
         run.note(f"No time was left to play {task.name}. `sojourn evaluate --env` does that.")
         return None
+    recoded = partial(policy.spaces.observations.recoded, theirs=task.spaces.observations)
+    run.episodes = [episode._replace(steps=episode.steps.seen(recoded)) for episode in played]
+    return mean_return(played)

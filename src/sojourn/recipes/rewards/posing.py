@@ -96,7 +96,9 @@ def plan(
         "settings": values(inferrer),
     }
     notes += [f"Method: {default}, {reason}."] * (not method)
-    return Plan(description, notes, columns, lambda run: inferrer.infer(run, evidence))
+    return Plan(
+        description, notes, columns, lambda run: inferrer.infer(run, evidence), evidence.portray
+    )
 
 
 def _given(table: Any) -> bool:

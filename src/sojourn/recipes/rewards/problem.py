@@ -1,15 +1,19 @@
 """What a reward is learned from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.pictures import SAMPLE, Picture, scatter
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.data.judgements import Comparisons
+from sojourn.estimators.reward_file import read_reward
 from sojourn.networks.blueprint import Blueprint
 from sojourn.recipes.imitation.problem import Problem
+from sojourn.recipes.portraits import behaviour
 from sojourn.simulators.task import Task
 from sojourn.training.run import Run
 
@@ -41,6 +45,22 @@ class Evidence:
                 "preferences with --comparisons, or maxent on a tabular task."
             )
         return self.demos
+
+    def portray(self, run: Run) -> Iterator[Picture]:
+        """The reward along the features that it follows most."""
+        yield from behaviour(self.blueprint.spaces, self.demos, run)
+        if self.demos is None or not len((steps := self.demos.transitions()).obs):
+            return
+        reward, names = (
+            read_reward(run.folder.path),
+            self.demos.spaces.observations.names(run.columns.obs),
+        )
+        some = steps.map(lambda field: field[:: len(field) // SAMPLE + 1])
+        paid, obs = reward.opinions(some).mean(0), some.obs[:, list(names)]
+        follows = abs((paid - paid.mean()) @ (obs - obs.mean(0))) / (obs.std(0) + 1e-12)
+        for at in np.argsort(-follows)[:3]:
+            pairs = {"": np.column_stack([obs[:, at], paid])}
+            yield scatter("The learned reward", list(names.values())[at], "reward", pairs)
 
     @property
     def as_imitation(self) -> Problem:

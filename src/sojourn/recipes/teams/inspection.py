@@ -24,7 +24,7 @@ def inspect_either(
             demonstrated(data, team := found, reading)  # which refuses what training would
     parts = agents_in(data, certain=team is not None) if team or env is None else {}
     if not parts:
-        return Examined(data, *task, bounds, discrete, reading).report()
+        return Examined(data, env, kwargs, dynamics, limit, bounds, discrete, reading).report()
     agents = {}
     for name, (source, agent) in parts.items():
         with blaming_agent(name):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def by_agent(
             steps = task.roster.steps_of(place, steps)
             if (acted := steps.weight > 0).any():
                 steps = steps._replace(action=spaces.actions.to_task(steps.action))
-                own.append(Episode(steps.map(lambda field, rows=acted: field[rows]), success))  # type: ignore[misc]
+                own.append(Episode(steps.map(itemgetter(acted)), success))
         if own:
             recording = as_recording(own, spaces, Declared(env=task.name), states_only=states_only)
             recordings[name] = recording, spaces.actions

@@ -80,7 +80,7 @@ def plan(
         # Drawn first, so that under one seed every method is tried on the same episodes.
         return chosen.coordinate(run, replace(problem, trial_seed=run.draw_seed()))
 
-    return Plan(description, notes, Columns(), fit)
+    return Plan(description, notes, Columns(), fit, problem.portray)
 
 
 def _blueprints(
@@ -89,7 +89,9 @@ def _blueprints(
     def designed(spaces: Spaces, start: Policy | None) -> Blueprint:
         return replace(design(spaces, None, start, shape), masked=is_masked(spaces))
 
-    blueprints = [designed(each.spaces, given and given[each.name]) for each in task.roster.members]
+    blueprints = [
+        designed(each.spaces, given[each.name] if given else None) for each in task.roster.members
+    ]
     task.narrow((each.spaces for each in blueprints), central=central)
     world = task.roster.overview(np.zeros((1, len(task.roster.flags)), np.float32)).size
     return tuple(replace(each, world=world * central) for each in blueprints)

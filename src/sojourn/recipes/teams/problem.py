@@ -1,20 +1,24 @@
 """A team's task, ready to train in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.machine import cores
+from sojourn.core.pictures import Picture
+from sojourn.core.roster import is_masked
 from sojourn.core.settings import setting
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Learner
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy import Policy
+from sojourn.recipes.portraits import in_observations
 from sojourn.simulators.compiled import CompiledCollector
 from sojourn.simulators.rollouts import (
     Collector,
@@ -34,6 +38,7 @@ from sojourn.training.simulation import TRIAL_SHARE
 
 COMPILED_STEPS, HOST_STEPS = 2_000_000, 300_000
 """The budget when none is given."""
+PORTRAYED = 8
 HOST_HEAT, RACE = 32, 128
 """Episodes in a heat on the host, and in a whole race."""
 
@@ -95,6 +100,24 @@ class Problem:
         run_stage(run, stage, State(self._scale(run, acting, team, state), state))
         return _report(run, judge)
 
+    def portray(self, run: Run) -> Iterator[Picture]:
+        if not run.played:
+            return
+        obs = np.concatenate([episode.steps.obs for episode in run.played])
+        for member, shown in zip_longest(
+            self.task.roster.members[:PORTRAYED], self.shown[:PORTRAYED]
+        ):
+            if not len(own := obs[member.acts(obs), member.obs]):
+                continue
+            sides = {member.name: own} | ({} if shown is None else {"its demonstrations": shown})
+            # The data may lack the masks.
+            masks = is_masked(member.spaces) * member.spaces.actions.size
+            sides = {
+                name: rows * (np.arange(rows.shape[1]) >= masks) for name, rows in sides.items()
+            }
+            title = f"Where {member.name} goes" + ", against where it should" * (shown is not None)
+            yield from in_observations(title, member.spaces, sides)
+
     def _interaction(self, run: Run, rhythm: Any) -> Interaction:
         task, actions = self.task, self.task.roster.actions
         if task.battle and rhythm.colour not in ("white", 0):
@@ -109,28 +132,23 @@ class Problem:
         exploration = Exploration(actions, simulator.size, task.step_cap, rhythm.colour, 0.0)
         return driver(collector(simulator, actions, run.draw_seed()), exploration, rhythm.horizon)
 
-    def _scale(self, run: Run, acting: Interaction, learner: Learner, state: Any) -> Moments:
-        """From a round of the untrained team. Columns with endless rows behind them never move."""
+    def _scale(self, run: Run, acting: Interaction, team: Learner, state: Any) -> Moments:
+        """From a round of the untrained team, and the demonstrations.
+
+        Flags and a given team's own columns get endless rows behind them, and so never move.
+        """
         roster = self.task.roster
-        given = Moments.behind(self.start.scaler) if self.start else None
         ones = np.ones(len(roster.flags), np.float32)
-        steps = acting.collect(
-            policy_of(learner, State(given or Moments(0 * ones, ones, ones), state)),
-            run.rng,
-            at_random=False,
-        )
+        given = Moments.behind(self.start.scaler) if self.start else Moments(0 * ones, ones, ones)
+        steps = acting.collect(policy_of(team, State(given, state)), run.rng, at_random=False)
         acting.collector.restart(run.draw_seed())
         acting.memory = 0 * acting.memory
-        seen = steps.obs.reshape(steps.ended.size, -1).copy()
+        obs = steps.obs.reshape(steps.ended.size, -1).copy()
         for member, shown in zip(roster.members, self.shown, strict=False):
-            seen[::2, member.obs] = run.rng.choice(shown, len(seen[::2]))
-        mean, variance, rows = Moments.of(seen)
-        held = roster.flags | (
-            given is not None and np.arange(len(ones)) < len(ones) - roster.world
-        )
-        given = given or Moments(0 * ones, ones, ones)
-        pairs = (given.mean, mean), (given.variance, variance), (np.inf, rows)
-        return Moments(*(np.where(held, *pair).astype(np.float32) for pair in pairs))
+            obs[::2, member.obs] = run.rng.choice(shown, len(obs[::2]))
+        held = np.arange(len(ones)) < len(ones) - roster.world if self.start else roster.flags
+        pairs = zip(given._replace(rows=np.inf * ones), Moments.of(obs), strict=True)
+        return Moments(*(np.where(held, fixed, seen) for fixed, seen in pairs))
 
 
 def _report(run: Run, judge: Judge) -> dict[str, Any]:

@@ -1,0 +1,80 @@
+"""The pictures of a finished run: where its policy goes, against where it should."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sojourn.core.pictures import Picture, scatter, visits
+from sojourn.core.spaces import Columns, ContinuousActions, Spaces
+from sojourn.core.step import join
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.maths.distributions import NEAR_BOUND
+from sojourn.networks.policy import Policy
+from sojourn.networks.policy_file import POLICY_FILE, read_policy
+from sojourn.training.run import Run
+
+WHERE, OURS = "Where the policy goes, against where it should", "the policy"
+ASKED = 1000
+"""Logged steps on which a policy is asked for its action."""
+
+
+def behaviour(
+    spaces: Spaces, demos: Demonstrations | None, run: Run, shown: str = "the demonstrations"
+) -> Iterator[Picture]:
+    """Without a simulator only the policy's actions can be shown, in the data's own states."""
+    facts: Picture = {"kind": "facts"} | ({"steps": len(demos.steps.obs)} if demos else {})
+    if run.played:
+        steps = join([episode.steps for episode in run.played])
+        sides = {OURS: steps.obs} | ({shown: demos.steps.obs} if demos else {})
+        title = WHERE if demos else "Where the policy goes"
+        yield from in_observations(title, spaces, sides, run.columns)
+        facts["at_bounds"] = _at_bounds(spaces, spaces.actions.to_unit(steps.action))
+    if demos and demos.steps.action is not None and (run.folder.path / POLICY_FILE.name).exists():
+        chosen, logged = _asked(read_policy(run.folder.path), demos)
+        sides = {OURS: _rows(spaces, chosen), shown: _rows(spaces, logged)}
+        count = sides[OURS].shape[1]
+        names = run.columns.actions or [f"action[{at}]" for at in range(count)]
+        if not run.played:
+            yield visits("What the policy does in the logged states", names, sides)
+        worst = int(abs(chosen - logged).reshape(-1, count).mean(0).argmax())
+        pairs = np.column_stack([sides[shown][:, worst], sides[OURS][:, worst]])
+        yield scatter(f"The action that differs most: {names[worst]}", shown, OURS, {"": pairs})
+        facts = {"at_bounds": _at_bounds(spaces, chosen)} | facts
+        facts["shown_at_bounds"] = _at_bounds(spaces, logged)
+    yield facts
+
+
+def in_observations(
+    title: str,
+    spaces: Spaces,
+    sides: dict[str, np.ndarray],
+    columns: Columns = Columns(),  # noqa: B008
+) -> Iterator[Picture]:
+    if names := spaces.observations.names(columns.obs):
+        named = slice(None) if len(names) == spaces.observations.size else list(names)
+        yield visits(
+            title, list(names.values()), {key: rows[:, named] for key, rows in sides.items()}
+        )
+
+
+def _asked(policy: Policy, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's actions and the data's. One with memory is led through the first episodes."""
+    steps = demos.steps
+    if not policy.memory_size:
+        rows = np.linspace(0, len(steps.obs) - 1, min(len(steps.obs), ASKED)).astype(int)
+        return policy.act(policy.blank_memory(len(rows)), steps.obs[rows])[1], steps.action[rows]
+    memory, chosen = policy.blank_memory(), []
+    for obs, ended in zip(steps.obs[:ASKED], steps.ended, strict=False):
+        memory, action = policy.act(memory, obs)
+        memory = memory * ~ended
+        chosen.append(action)
+    return np.array(chosen), steps.action[:ASKED]
+
+
+def _rows(spaces: Spaces, unit: np.ndarray) -> np.ndarray:
+    return spaces.actions.to_task(unit).reshape(len(unit), -1)
+
+
+def _at_bounds(spaces: Spaces, unit: np.ndarray) -> float:
+    bounded = isinstance(spaces.actions, ContinuousActions) and spaces.actions.bounded
+    return float(np.mean(abs(unit) >= NEAR_BOUND)) if bounded else 0.0

@@ -1,0 +1,1 @@
+"""Many runs: a grid of them, on this machine's cores or on a cluster."""

@@ -1,0 +1,137 @@
+"""A sweep's runs on a Ray cluster. No disk is shared: inputs and results travel as archives."""
+
+import glob
+import io
+import shutil
+import tempfile
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from sojourn.core.errors import InputError
+from sojourn.core.files import paths_in, replacing_folder
+from sojourn.recipes.sweeps.grid import Cell
+from sojourn.recipes.sweeps.process import TRIES, Ending, carry_out
+from sojourn.training.folder import CHECKPOINT, LOCK
+
+INPUTS = (
+    "data",
+    "demos",
+    "init",
+    "reward",
+    "grounding",
+    "policy",
+    "expert",
+    "ranking",
+    "comparisons",
+)
+MOST_BYTES = 2**31
+
+
+def on_cluster(
+    cells: Sequence[Cell], out: Path, home: Path, extra: Sequence[str], address: str
+) -> Generator[tuple[Cell, Ending], None, None]:
+    """Ray starts a run again when its worker or node is lost. Only a whole one reaches `out`."""
+    if find_spec("ray") is None:
+        raise InputError("--address needs the ray extra: pip install '.[ray]'.")
+    import ray
+
+    luggage = Luggage(home, extra)
+    calls = [luggage.with_inputs(cell.arguments) for cell in cells]
+    archive, ours = luggage.packed(), not ray.is_initialized()
+    try:
+        ray.init(address, ignore_reinit_error=True, log_to_driver=False, logging_level="error")
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        inputs, remote = ray.put(archive), ray.remote(num_cpus=1, max_retries=TRIES)(_abroad)
+        waiting = {
+            remote.remote(cell.job, call, inputs): cell
+            for cell, call in zip(cells, calls, strict=True)
+        }
+        while waiting:
+            cell = waiting.pop(done := ray.wait(list(waiting), fetch_local=False)[0][0])
+            try:
+                ending, folder = ray.get(done)
+            except ray.exceptions.RayError as error:
+                ending, folder = Ending(1, str(error)), b""
+            if folder:
+                _bring_home(folder, out / cell.name)
+            yield cell, ending
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+class Luggage:
+    """The files that runs need: their inputs, the modules beside the sweep, and any `extra`."""
+
+    def __init__(self, home: Path, extra: Sequence[str]) -> None:
+        self._home, self._places = home, dict[Path, str]()
+        for pattern in ("*.py", "*/__init__.py", *extra):
+            if not (found := self._found(pattern)) and pattern in extra:
+                raise InputError(f"The sweep's files name {pattern}, which does not exist.")
+            for path in found:
+                self._place(path.parent if pattern == "*/__init__.py" else path)
+
+    def with_inputs(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The call, with its files where they will be unpacked."""
+        moved = dict(arguments)
+        for name in INPUTS:
+            found = [path for each in paths_in(arguments.get(name)) for path in self._found(each)]
+            if places := list(map(self._place, found)):
+                moved[name] = places if places[1:] else places[0]
+        return moved
+
+    def packed(self) -> bytes:
+        return _packed(self._places.items())
+
+    def _found(self, pattern: str) -> list[Path]:
+        if (path := self._home / Path(pattern).expanduser()).exists():
+            return [path]
+        found = glob.glob(str(Path(pattern).expanduser()), root_dir=self._home, recursive=True)  # noqa: PTH207
+        return [self._home / each for each in sorted(found)]
+
+    def _place(self, path: Path) -> str:
+        inside = path.is_relative_to(self._home) and ".." not in path.parts
+        place = (
+            path.relative_to(self._home)
+            if inside
+            else Path(f".inputs/{len(self._places)}", path.name)
+        )
+        return self._places.setdefault(path, place.as_posix())
+
+
+def _packed(places: Iterable[tuple[Path, str]]) -> bytes:
+    files = {
+        Path(place, file.relative_to(path)): file
+        for path, place in places
+        for file in ([path] if path.is_file() else path.rglob("*"))
+        if file.is_file() and file.name not in (CHECKPOINT, LOCK)
+    }
+    if (size := sum(file.stat().st_size for file in files.values())) > MOST_BYTES:
+        raise InputError(
+            f"The sweep's files come to {size / 2**30:.1f} GiB, and the limit on a cluster is "
+            f"{MOST_BYTES // 2**30} GiB. Split the sweep."
+        )
+    with ZipFile(packed := io.BytesIO(), "w", strict_timestamps=False) as archive:
+        for place, file in files.items():
+            archive.write(file, place)
+    return packed.getvalue()
+
+
+def _abroad(job: str, arguments: dict[str, Any], inputs: bytes) -> tuple[Ending, bytes]:
+    with tempfile.TemporaryDirectory() as scratch, ZipFile(io.BytesIO(inputs)) as archive:
+        (home := Path(scratch, "home")).mkdir()
+        archive.extractall(home)
+        ending = carry_out(job, arguments, folder := Path(scratch, "run"), home)
+        return ending, _packed([(folder, ".")]) if folder.exists() else b""
+
+
+def _bring_home(packed: bytes, folder: Path) -> None:
+    """It takes the place of an earlier, unfinished try."""
+    with replacing_folder(folder) as partial, ZipFile(io.BytesIO(packed)) as archive:
+        archive.extractall(partial)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,116 @@
+"""One run of a sweep, in a process of its own on a core of its own."""
+
+import os
+import pickle
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+from filelock import FileLock, Timeout
+
+from sojourn.core.errors import InputError, TrainingError
+from sojourn.core.machine import cache_folder
+from sojourn.training.folder import RECORD
+
+TRIES = 3
+"""Of a run whose process is killed. One that fails by itself would only fail again."""
+GIVEN_AGAIN = (
+    "data",
+    "demos",
+    "env",
+    "env_kwargs",
+    "expert",
+    "policy",
+    "ranking",
+    "comparisons",
+    "method",
+)
+
+
+class Ending(NamedTuple):
+    status: int
+    """As the command's: 0 done, 2 bad input, 1 failed. Any other means that it was stopped."""
+    message: str = ""
+
+
+def carry_out(
+    job: str, arguments: dict[str, Any], folder: Path, home: Path, stop: Any = None
+) -> Ending:
+    """Run or resume the job in `folder`, from `home`. Setting the event `stop` ends it."""
+    order = cloudpickle.dumps((job, arguments, folder.absolute()))
+    places = os.pathsep.join(os.path.abspath(place) for place in sys.path)  # noqa: PTH100
+    stop = stop or threading.Event()
+    for _ in range(TRIES):
+        with (
+            tempfile.TemporaryFile() as said,
+            subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=said,
+                stderr=said,
+                cwd=home,
+                env=os.environ | {"PYTHONPATH": places, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+                start_new_session=True,
+            ) as process,
+        ):
+            assert process.stdin is not None
+            with suppress(BrokenPipeError):  # its status says why
+                process.stdin.write(order)
+                process.stdin.flush()
+            while process.poll() is None and not stop.wait(0.05):
+                pass
+            with suppress(BrokenPipeError):
+                process.stdin.close()
+            status = process.wait()
+            said.seek(max(said.tell() - 2000, 0))
+            ending = Ending(status, said.read().decode(errors="replace").strip())
+        if status in (0, 1, 2) or stop.is_set():
+            return ending
+    return Ending(1, f"Its process was killed {TRIES} times, perhaps for lack of memory.")
+
+
+def serve() -> None:
+    """The process's whole life. When its parent goes, it saves and stops."""
+    core = _claim_a_core()
+    job, arguments, folder = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    import sojourn
+    from sojourn.recipes.launching import relaunch
+
+    try:
+        if (folder / RECORD).exists():
+            given = {name: arguments.get(name) for name in GIVEN_AGAIN}
+            relaunch(folder, {k: v for k, v in given.items() if v is not None}, True, None)
+        else:
+            getattr(sojourn, job)(**arguments, out=folder, quiet=True)
+    except (InputError, TrainingError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(143)
+    del core
+
+
+def _stop_with_parent() -> None:
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGTERM)
+
+
+def _claim_a_core() -> FileLock | None:
+    """Before JAX counts the cores. The lock is held until the process ends, however it does."""
+    if hasattr(os, "sched_getaffinity"):
+        for core in sorted(os.sched_getaffinity(0)):
+            with suppress(Timeout, OSError):
+                (lock := FileLock(cache_folder() / f"{platform.node()}-core{core}.lock")).acquire(
+                    blocking=False
+                )
+                os.sched_setaffinity(0, [core])
+                return lock
+    return None

@@ -1,0 +1,202 @@
+"""The public function that runs a sweep, and `--seeds`, its short form."""
+
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from sojourn.core.errors import InputError, TrainingError
+from sojourn.core.files import new_path, paths_in, printable
+from sojourn.core.machine import cores, job_started
+from sojourn.core.settings import number
+from sojourn.recipes import options
+from sojourn.recipes.options import Option
+from sojourn.training.result import Result
+
+if TYPE_CHECKING:
+    from sojourn.recipes.sweeps.grid import Cell
+    from sojourn.recipes.sweeps.process import Ending
+    from sojourn.reporting.comparison import Standing
+
+MARK = ".sweep"
+"""Says that a folder is a sweep's, which may be gone on with."""
+
+
+@dataclass(frozen=True)
+class Sweep(Result):
+    """Finished runs. Its `steps` are their sum, and its scores are in `standings`."""
+
+    runs: tuple[Result, ...] = ()
+    standings: tuple["Standing", ...] = ()
+
+    def __str__(self) -> str:
+        saved = f"Saved {len(self.runs)} runs and report.html in {self.path}"
+        return "\n".join([*map(str, self.standings), saved])
+
+
+def sweep(
+    file: Annotated[Any, Option("The plan; in Python also a dict.", "FILE.toml", positional=True)],
+    *,
+    out: Annotated[options.PathLike | None, Option("By default runs/FILE.", "DIR")] = None,
+    workers: Annotated[
+        int | None, Option("Runs at a time; by default one for each core.", "N", "number")
+    ] = None,
+    address: Annotated[str | None, Option("Run on this Ray cluster.", "HOST:PORT")] = None,
+    quiet: options.Quiet = False,
+) -> Sweep:
+    """Run methods by tasks by settings by seeds, and compare them.
+
+    Run it again to go on: finished runs are kept, and others resume. Paths in the file count from
+    its own folder.
+    """
+    from sojourn.recipes.sweeps.grid import cells_of, read_plan
+
+    if isinstance(file, Mapping):
+        plan, home, name = file, Path.cwd(), f"sweep-{time.strftime('%Y%m%d-%H%M%S')}"
+    else:
+        path = Path(file).expanduser()
+        plan, home, name = read_plan(path), path.absolute().parent, path.stem
+    folder = out or (home / Path(plan["out"]).expanduser() if "out" in plan else Path("runs", name))
+    return _run_all(cells_of(plan), folder, home, quiet, workers, address, plan.get("files", []))
+
+
+def over_seeds(job: str, arguments: dict[str, Any], count: int) -> Sweep:
+    from sojourn.recipes.sweeps.grid import MOST_RUNS, Cell
+
+    if arguments.pop("callback"):
+        raise InputError(
+            "A callback cannot reach other processes. Leave it out, or loop over seeds."
+        )
+    out, quiet = arguments.pop("out"), arguments.pop("quiet")
+    arguments |= arguments.pop("reading", {})
+    first = number("seed", arguments["seed"], int, 0)
+    seeds = range(first, first + number("seeds", count, int, 1, MOST_RUNS))
+    cells = [Cell.of(job, arguments | {"seed": seed}, {}) for seed in seeds]
+    return _run_all(
+        cells, out or Path("runs", f"{job}-{time.strftime('%Y%m%d-%H%M%S')}"), Path.cwd(), quiet
+    )
+
+
+def _run_all(
+    cells: Sequence["Cell"],
+    out: options.PathLike,
+    home: Path,
+    quiet: bool,
+    workers: int | None = None,
+    address: str | None = None,
+    files: Sequence[str] = (),
+) -> Sweep:
+    from sojourn.recipes.sweeps.cluster import on_cluster
+    from sojourn.training.interrupts import Interrupts
+
+    def say(text: str) -> None:
+        if not quiet:
+            print(printable(text), file=sys.stderr)
+
+    folder, started = Path(out).expanduser(), job_started()
+    workers = number("workers", cores() if workers is None else workers, int, 1)
+    failures: dict[str, Ending] = {}
+    with _claimed(folder), Interrupts().caught():
+        left = [cell for cell in cells if _result(folder / cell.name) is None]
+        done = len(cells) - len(left)
+        say(f"{len(cells):,} runs in {folder}, of which {done:,} have finished before.")
+        endings = (
+            on_cluster(left, folder, home, paths_in(files), address)
+            if address and left
+            else _on_cores(left, folder, home, workers)
+        )
+        try:
+            with closing(endings):
+                for count, (cell, ending) in enumerate(endings, done + 1):
+                    failures |= {cell.name: ending} if ending.status else {}
+                    outcome = _result(folder / cell.name) or f"{cell.name}: {ending.message}"
+                    say(f"[{count}/{len(cells)}] {outcome}")
+        except KeyboardInterrupt:
+            say(f"To go on, run the same command with --out {folder}.")
+            raise
+    return _gathered(cells, folder, failures, time.monotonic() - started)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    if not (folder / MARK).exists():
+        new_path(folder).mkdir(parents=True, exist_ok=True)
+        (folder / MARK).touch()
+    try:
+        lock = FileLock(folder / f"{MARK}.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another sweep is working on {folder}. Stop it, or wait for it."
+        ) from None
+    with lock:
+        yield
+
+
+def _on_cores(
+    cells: Sequence["Cell"], folder: Path, home: Path, workers: int
+) -> Generator[tuple["Cell", "Ending"], None, None]:
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+
+    from sojourn.recipes.sweeps.process import carry_out
+
+    pool, stop = ThreadPoolExecutor(workers), threading.Event()
+    try:
+        futures = {
+            pool.submit(carry_out, cell.job, cell.arguments, folder / cell.name, home, stop): cell
+            for cell in cells
+        }
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        stop.set()
+        pool.shutdown()
+
+
+def _result(path: Path) -> Result | None:
+    from sojourn.training.folder import RECORD, RunFolder
+
+    record = RunFolder.opened(path).record if (path / RECORD).exists() else {}
+    return Result.from_json(record["result"], path) if record.get("status") == "finished" else None
+
+
+def _gathered(
+    cells: Sequence["Cell"], folder: Path, failures: Mapping[str, "Ending"], seconds: float
+) -> Sweep:
+    from sojourn.reporting.comparison import standings
+    from sojourn.reporting.page import REPORT, write_report
+    from sojourn.reporting.records import Record
+    from sojourn.training.folder import RECORD
+
+    paths = [folder / cell.name for cell in cells]
+    if records := [Record.read(path) for path in paths if (path / RECORD).exists()]:
+        write_report(records, folder / REPORT)
+    if failures:
+        causes = {ending.message: name for name, ending in failures.items()}
+        lines = [f"{name}: {message}" for message, name in causes.items()][:5]
+        kept = f" The others are kept in {folder}, with {REPORT}." * (len(failures) < len(cells))
+        refused = all(ending.status == 2 for ending in failures.values())
+        raise (InputError if refused else TrainingError)(
+            "\n".join([f"{len(failures):,} of {len(cells):,} runs failed.{kept}", *lines])
+        )
+    runs = tuple(run for path in paths if (run := _result(path)))
+    methods, steps = (
+        ", ".join(dict.fromkeys(run.method for run in runs)),
+        sum(run.steps for run in runs),
+    )
+    return Sweep(
+        folder,
+        methods,
+        steps,
+        seconds,
+        None,
+        None,
+        (),
+        runs=runs,
+        standings=tuple(standings(records)),
+    )

@@ -1,0 +1,83 @@
+"""A run folder, read for a report. It may be unfinished, and may come from anyone."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.pictures import PICTURES, Picture
+from sojourn.training.folder import METRICS, RunFolder
+
+SCORES = {"success_rate": "success rate", "mean_return": "return", "estimate": "estimated return"}
+SCORES |= {"error_after": "error on held-out episodes"}
+"""What runs are compared by: the first that all of a task's runs have."""
+
+
+@dataclass(frozen=True)
+class Record:
+    path: Path
+    about: dict[str, Any]
+    rows: list[dict[str, Any]]
+    pictures: list[Picture]
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        about, rows, pictures = RunFolder.opened(path).record, [], []
+        with suppress(FileNotFoundError, ValueError), (path / METRICS).open("rb") as file:
+            for line in file:  # a kill may have cut the last one short
+                rows.append(json.loads(line))
+        with suppress(FileNotFoundError):
+            pictures = json.loads((path / PICTURES).read_bytes())
+        return cls(path, about, rows, pictures)
+
+    @property
+    def result(self) -> dict[str, Any]:
+        result = self.about.get("result") or {}
+        return result | {"estimate": (result.get("verdict") or {}).get("estimate")}
+
+    @property
+    def notes(self) -> list[str]:
+        return self.result.get("notes") or self.about.get("notes") or []
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.about.get("call", {}).get("arguments", {})
+
+    @property
+    def method(self) -> str:
+        return str(self.about.get("method", "unknown"))
+
+    @property
+    def task(self) -> str:
+        """What must be the same for two runs' scores to be compared."""
+        env = self.about.get("env") or {}
+        changes = (env.get("kwargs") or {}) | (env.get("dynamics") or {})
+        changes |= {"max_episode_steps": limit} if (limit := env.get("max_episode_steps")) else {}
+        name = env.get("name") or Path(str(self.about.get("data", "no task"))).name
+        return " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """All else that was given, but for the seed."""
+        given = self.arguments | (self.arguments.get("settings") or {})
+        given |= {key: self.about.get(key) for key in ("data_checksum",)}
+        apart = (
+            "seed",
+            "method",
+            "settings",
+            "env",
+            "env_kwargs",
+            "dynamics",
+            "max_episode_steps",
+            "data",
+            "demos",
+        )
+        return {key: value for key, value in given.items() if key not in apart}
+
+    def series(self, name: str, against: str = "steps") -> np.ndarray:
+        """Rows of (x, value)."""
+        found = [(row[against], row[name]) for row in self.rows if row.get(name) is not None]
+        return np.array(found, float).reshape(-1, 2)
