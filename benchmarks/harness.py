@@ -49,20 +49,30 @@ def run(*words, core=None, may_diverge=False):
     """Time a training command from launch to exit, with nothing compiled beforehand."""
     RESULTS.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=RESULTS))
-    command = [sys.executable, "-m", "sojourn", *words, "--out", folder, "--quiet"]
     with tempfile.TemporaryDirectory() as empty_cache:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            pinned(command, core),
-            cwd=ROOT,
-            env=os.environ | {"XDG_CACHE_HOME": empty_cache},
-            stdout=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
+        command = ["-m", "sojourn", *words, "--out", folder, "--quiet"]
+        status, seconds, megabytes = timed(command, core, empty_cache)
     if status and not (may_diverge and "diverged" in (folder / "run.json").read_text()):
         raise RuntimeError(f"failed: {command}")
-    return Finished(folder, seconds, usage.ru_maxrss / 1024)
+    return Finished(folder, seconds, megabytes)
+
+
+def timed(words, core, cache, **streams):
+    """The exit status, seconds and peak megabytes of an interpreter."""
+    started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(cache)}
+    command = pinned([sys.executable, *words], core)
+    process = subprocess.Popen(
+        command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL, **streams
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    return status, time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def swept(job, **plan):
+    """The runs of a sweep, seed by seed. They share compiled programs, and time themselves."""
+    RESULTS.mkdir(exist_ok=True)
+    done = sojourn.sweep({"job": job} | plan, out=tempfile.mkdtemp(dir=RESULTS), quiet=True)
+    return [Finished(each.path, each.seconds, None) for each in done.runs]
 
 
 def pinned(command, core):

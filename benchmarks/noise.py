@@ -1,12 +1,11 @@
 """Exploration noise of each colour."""
 
 import sys
-from itertools import product
 
 import numpy as np
 
 from benchmarks.figures import figure
-from benchmarks.harness import SEEDS, one_per_core, plain_return, row, run, spread
+from benchmarks.harness import SEEDS, plain_return, row, spread, swept
 from sojourn.maths.noise import noise
 
 CAR, SOLVED = "MountainCarContinuous-v0", 80
@@ -19,22 +18,16 @@ CONTESTS = (
 )
 
 
-def train(method, env, steps, seed, *words, core):
-    options = ("--method", method, "--env", env, "--steps", steps, "--seed", seed)
-    done = run("train", *options, *words, core=core)
-    return plain_return(done.policy, env), done.metrics
+def train(method, env, steps, seeds, **noise):
+    runs = swept("train", method=method, env=env, steps=steps, seeds=seeds, **noise)
+    return [plain_return(done.policy, env) for done in runs], [done.metrics for done in runs]
 
 
 def mountain_car():
-    arms = {f"{colour}, scale 0.3": ("--noise", colour, "--noise-scale", 0.3) for colour in COLOURS}
-    arms["pink"] = ("--noise", "pink")
+    arms = {f"{colour}, scale 0.3": {"noise": colour, "noise_scale": 0.3} for colour in COLOURS}
     curves = {}
-    for name, words in arms.items():
-
-        def cell(seed, core, words=words):
-            return train("sac", CAR, 20_000, seed, *words, core=core)
-
-        returns, curves[name] = zip(*one_per_core(cell, range(10)), strict=True)
+    for name, options in (arms | {"pink": {"noise": "pink"}}).items():
+        returns, curves[name] = train("sac", CAR, 20_000, 10, **options)
         row(name, sum(each >= SOLVED for each in returns), spread(returns, 0))
     with figure("noise", len(COLOURS), 2, sharey="row") as (above, below):
         for colour, trace, learning in zip(COLOURS, above, below, strict=True):
@@ -50,12 +43,10 @@ def mountain_car():
 
 def defaults():
     for method, env, steps, colour in CONTESTS:
-
-        def cell(job, core, fixed=(method, env, steps)):
-            return train(*fixed, job[1], "--noise", job[0], core=core)[0]
-
-        returns = list(one_per_core(cell, product(("white", colour), SEEDS)))
-        row(method, env, steps, spread(returns[:3], 0), colour, spread(returns[3:], 0))
+        white, coloured = (
+            train(method, env, steps, len(SEEDS), noise=each)[0] for each in ("white", colour)
+        )
+        row(method, env, steps, spread(white, 0), colour, spread(coloured, 0))
 
 
 if __name__ == "__main__":

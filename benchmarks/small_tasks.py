@@ -7,7 +7,7 @@ import numpy as np
 
 import sojourn
 from benchmarks import tasks
-from benchmarks.harness import SEEDS, make, one_per_core, plain_return, row, run, spread
+from benchmarks.harness import SEEDS, make, plain_return, row, run, spread, swept
 
 EPISODES = 100
 
@@ -24,11 +24,7 @@ def measure(name, env, expert, data):
     constant = 0 if space.shape == () else np.mean([space.low, space.high], axis=0)
     floor, top = (plain_return(policy, env, EPISODES) for policy in (lambda _: constant, expert))
     sojourn.record(expert, env, out=data, episodes=10, states_only=True)
-    runs = list(
-        one_per_core(
-            lambda seed, core: run("imitate", data, "--env", name, "--seed", seed, core=core), SEEDS
-        )
-    )
+    runs = swept("imitate", data=data, env=name, seeds=len(SEEDS))
     scores = [(plain_return(done.policy, env, EPISODES) - floor) / (top - floor) for done in runs]
     row(
         name,

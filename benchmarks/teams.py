@@ -23,7 +23,7 @@ from sojourn.training import acting, loop
 
 KEPT, EPISODES, TOLERANCE = RESULTS / "teams", 256, 0.02
 KITING, SPREAD = "smax/3s_vs_4z", "mpe2.simple_spread_v4:parallel_env"
-STEPS = {KITING: 600_000, SPREAD: 120_000, "smax/3m": 500_000}
+STEPS = {KITING: 600_000, SPREAD: 120_000, "smax/3m": 2_000_000}
 STEPS |= {"smax/2s3z": 1_500_000, "smax/5m_vs_6m": 2_500_000}
 ALONE = "dm2 matching.task_reward=0"
 

@@ -3,6 +3,7 @@
 sojourn.imitate(data, env, method=Adversarial(TD3(), Discriminator(view="ss")))
 """
 
+from sojourn.core.settings import setting
 from sojourn.estimators.airl import RewardDiscriminator
 from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.inverse_model import InverseModel
@@ -35,4 +36,5 @@ __all__ = [
     "Preferences",
     "RewardDiscriminator",
     "WassersteinCritic",
+    "setting",
 ]

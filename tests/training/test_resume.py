@@ -18,53 +18,18 @@ from sojourn.recipes.imitation import match
 from sojourn.training import loop
 from sojourn.training.checkpoint import read_checkpoint
 from sojourn.training.folder import RunFolder
-from tests.recipes.test_offline import learn, wandering
+from tests.breaking import (
+    OFF_POLICY,
+    POLE,
+    SMALL_PPO,
+    balance,
+    broken_every,
+    outcome,
+    within,
+)
 from tests.toys import LFS_POINTER, corridor, metrics, policy_bytes, recording, score
 
 SAVED = Path(__file__).parent / "saved"
-POLE = "InvertedPendulum-v5"
-SMALL_PPO = {"envs": 4, "horizon": 32, "epochs": 1, "batch_size": 64}
-COACHING = {"learner.horizon": 8, "cloning.updates": 200}
-OFF_POLICY = {"warmup": 128, "hidden": 16, "updates_per_step": 0.1, "capacity": 1000}
-
-
-class Killed(BaseException):
-    """Like SIGKILL, it gives the run no chance to save."""
-
-
-def within(prefix, settings):
-    return {f"{prefix}.{name}": value for name, value in settings.items()}
-
-
-def balance(obs):
-    return np.clip([obs @ [0.3, 8, 0.6, 1]], -3, 3)
-
-
-def broken_every(rounds, job, monkeypatch, stop=Killed):
-    """Run `job` to its end, stopping it after every so many rounds. Returns the stops too."""
-    real, count = loop._Loop._between_rounds, iter(range(1, 10**6))
-
-    def between_rounds(self):
-        if (turn := next(count)) % rounds == 0:
-            raise stop
-        real(self)
-        if turn % rounds == rounds - 3 and stop is Killed:
-            self._checkpoint()
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop._Loop, "_between_rounds", between_rounds)
-        for stops in range(50):
-            try:
-                return sojourn.resume("broken", quiet=True) if stops else job(out="broken"), stops
-            except stop:
-                continue
-    raise AssertionError("it never finished")
-
-
-def outcome(run):
-    stages = read_checkpoint(run.path / "checkpoint.safetensors")["done"]
-    trials = [(row["steps"], row["return"]) for row in metrics(run) if "kept" in row]
-    return policy_bytes(run), run.steps, run.mean_return, trials, stages[-1]["outcome"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +39,6 @@ def outcome(run):
         ("sac", {"settings": OFF_POLICY, "history": 2, "noise": "pink"}),
         ("td3", {"settings": OFF_POLICY, "env": "Ant-v5", "max_episode_steps": 40}),
         ("bc", {"env": None, "head": "flow", "chunk": 2}),
-        ("match", {"settings": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}),
         ("match", {"states_only": True, "steps": 5000, "settings": {"cloning.updates": 900}}),
         (
             "match",
@@ -84,19 +48,10 @@ def outcome(run):
                 "settings": {"solver_passes": 0} | within("learner", OFF_POLICY),
             },
         ),
-        *(
-            (name, {"settings": within("learner", SMALL_PPO)})
-            for name in ("gail", "gail-s", "gaifo")
-        ),
         ("trpo", {"settings": SMALL_PPO, "dynamics": {"delay": 1, "gravity": 0.5}}),
-        *((name, {"settings": within("learner", SMALL_PPO)}) for name in ("airl", "i2l")),
-        ("abc", {"env": None}),
-        ("bco", {"settings": {"learner.horizon": 8, "learner.warmup": 128}}),
-        *((name, {"expert": balance, "settings": COACHING}) for name in ("dagger", "searn")),
-        ("dac", {"settings": within("learner", OFF_POLICY)}),
     ],
 )
-def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch):
+def test_every_kind_of_policy_and_task_ends_as_in_an_unbroken_run(method, options, monkeypatch):
     job = sojourn.train
     if method not in ("ppo", "trpo", "sac", "td3"):
         sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
@@ -105,15 +60,6 @@ def test_every_method_ends_as_an_unbroken_run_does(method, options, monkeypatch)
     broken, stops = broken_every(9, job, monkeypatch)
     assert stops >= 2
     np.testing.assert_equal(outcome(broken), outcome(job()))
-
-
-@pytest.mark.parametrize("method", ["improve", "sdm-gan", "wmopo"])
-def test_an_offline_run_ends_as_an_unbroken_one_does(method, monkeypatch):
-    np.savez("log.npz", **wandering(episodes=30))
-    job = partial(learn, "log.npz", method, 1500)
-    (broken, stops), whole = broken_every(9, job, monkeypatch), job()
-    assert stops >= 2
-    assert (policy_bytes(broken), broken.verdict) == (policy_bytes(whole), whole.verdict)
 
 
 def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
@@ -143,21 +89,6 @@ def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
     broken, stops = broken_every(40, job, monkeypatch)
     assert stops >= 2
     assert (broken.steps, broken.success_rate) == (8000, 1)
-
-
-@pytest.mark.parametrize(
-    ("method", "options"),
-    [
-        ("airl", {"steps": 6000, "settings": within("learner", SMALL_PPO) | {"recall": 2}}),
-        ("d-rex", {"settings": {"cloning.updates": 900, "model.updates": 400, "episodes": 1}}),
-    ],
-)
-def test_a_reward_ends_as_an_unbroken_one_does(method, options, monkeypatch):
-    sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
-    job = partial(sojourn.reward, "demos", POLE, method=method, quiet=True, **options)
-    broken, stops = broken_every(9, job, monkeypatch)
-    assert stops >= 2
-    assert broken.reward.checksum == job().reward.checksum
 
 
 def test_a_match_that_is_rescued_and_adapts_ends_as_an_unbroken_one_does(monkeypatch):

@@ -39,7 +39,7 @@ def test_a_run_folder_tells_what_happened():
     assert {"kl", "steps_per_second", "return", "training_return"} <= set().union(*metrics(run))
     (stage,) = read_checkpoint(Path("run/checkpoint.safetensors"))["done"]
     assert stage["outcome"]["learner.core.actor.adam.count"] == 2 * 10 * 8
-    assert len(list(run.path.glob("[!.]*"))) == 4
+    assert len(list(run.path.glob("[!.]*"))) == 7
 
 
 def test_an_existing_run_is_never_overwritten():

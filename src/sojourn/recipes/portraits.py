@@ -28,6 +28,8 @@ def behaviour(
         sides = {OURS: steps.obs} | ({shown: demos.steps.obs} if demos else {})
         title = WHERE if demos else "Where the policy goes"
         yield from in_observations(title, spaces, sides, run.columns)
+        facts["length"] = len(steps.obs) / len(run.played) if steps.terminated.any() else None
+        facts["shown_length"] = demos and len(demos.steps.obs) / demos.episodes
         facts["at_bounds"] = _at_bounds(spaces, spaces.actions.to_unit(steps.action))
     if demos and demos.steps.action is not None and (run.folder.path / POLICY_FILE.name).exists():
         chosen, logged = _asked(read_policy(run.folder.path), demos)

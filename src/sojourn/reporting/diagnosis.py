@@ -8,7 +8,7 @@ from sojourn.reporting.records import Record
 
 SATURATED, CHANCE = 0.15, 2 * np.log(2)
 """Of a discriminator's loss."""
-AT_BOUNDS, FEW_STEPS, OVERFITTED, STILL_RISING = 0.6, 500, 1.25, 0.1
+EARLY, AT_BOUNDS, FEW_STEPS, OVERFITTED, STILL_RISING = 0.6, 0.6, 500, 1.25, 0.1
 
 
 def diagnose(record: Record) -> Iterator[str]:
@@ -17,6 +17,11 @@ def diagnose(record: Record) -> Iterator[str]:
         yield f"The run failed. {record.about.get('error')}"
     elif status != "finished":
         yield "The run has not finished. `sojourn resume` goes on with it."
+    if 0 < (length := facts.get("length") or 0) < EARLY * (facts.get("shown_length") or 0):
+        yield (
+            f"Its episodes end after {length:,.0f} steps, and the data's after "
+            f"{facts['shown_length']:,.0f}. Unless sooner is better, it fails: train for longer."
+        )
     if (loss := _lately(record, "discriminator_loss")) < SATURATED:
         yield (
             f"The discriminator is saturated: its loss is {loss:.2g}, where chance is "

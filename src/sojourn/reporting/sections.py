@@ -22,7 +22,7 @@ FIGURES = SCORES | {
     "steps": "steps",
     "seconds": "seconds",
 }
-CLOSE, MOST_POINTS = 0.25, 300
+CLOSE, MOST_POINTS = 0.15, 300
 
 
 def sections(record: Record) -> Iterator[Element]:
@@ -44,11 +44,8 @@ def sections(record: Record) -> Iterator[Element]:
         yield tag("div", *own, class_="charts")
     numbers = (key for row in record.rows for key, value in row.items() if isinstance(value, float))
     others = [key for key in dict.fromkeys(numbers) if key not in NOT_CURVES]
-    for title, names, against in (
-        ("Learning", OF_TRIALS, "seconds"),
-        (f"Inside {record.method}", others, "seconds"),
-    ):
-        if charts := [chart for name in names for chart in _curve(record, name, against)]:
+    for title, names in (("Learning", OF_TRIALS), (f"Inside {record.method}", others)):
+        if charts := [chart for name in names for chart in _curve(record, name)]:
             yield tag("h2", title)
             yield tag("div", *charts, class_="charts")
     if (film := record.path / REPLAY).is_file() and not film.is_symlink():
@@ -78,7 +75,9 @@ def _visits(picture: Picture) -> Iterator[Element]:
     yield tag("h2", picture["title"])
     if against:
         named = ", ".join(f"{each['name']} ({each['apart']:.2f})" for each in features[:3])
-        close = "The two are close in each feature. " * (features[0]["apart"] < CLOSE)
+        close = "Over the steps taken, they are close in each feature. " * (
+            features[0]["apart"] < CLOSE
+        )
         yield tag("p", f"{close}They differ most, in deviations, in {named}.")
     yield legend(picture["sides"])
     charts = []
@@ -128,7 +127,7 @@ def _intervals(result: dict[str, Any]) -> Iterator[Element]:
         yield chart.figure()
 
 
-def _curve(record: Record, name: str, against: str) -> Iterator[Element]:
-    if len(points := record.series(name, against)) > 1:
+def _curve(record: Record, name: str) -> Iterator[Element]:
+    if len(points := record.series(name, "seconds")) > 1:
         means = [part.mean(0) for part in np.array_split(points, min(len(points), MOST_POINTS))]
-        yield Chart(name.replace("_", " "), against).add("line", *np.transpose(means)).figure()
+        yield Chart(name.replace("_", " "), "seconds").add("line", *np.transpose(means)).figure()

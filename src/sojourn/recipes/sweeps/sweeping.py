@@ -103,7 +103,7 @@ def _run_all(
     with _claimed(folder), Interrupts().caught():
         left = [cell for cell in cells if _result(folder / cell.name) is None]
         done = len(cells) - len(left)
-        say(f"{len(cells):,} runs in {folder}, of which {done:,} have finished before.")
+        say(f"The sweep is in {folder}, with {done:,} of {len(cells):,} runs finished so far.")
         endings = (
             on_cluster(left, folder, home, paths_in(files), address)
             if address and left

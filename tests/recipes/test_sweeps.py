@@ -1,0 +1,145 @@
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sojourn
+from sojourn.cli.main import main
+from sojourn.recipes.sweeps.grid import cells_of
+from tests.toys import policy_bytes, recording
+
+PLAN = """
+job = "imitate"
+methods = ["bc"]
+seeds = 2
+steps = 200
+tasks = [{ data = "logs/*.npz", env = "fragile:make" }]
+[settings]
+holdout = 0
+"""
+FRAGILE = """
+import os, signal, sys
+import gymnasium
+
+def make():
+    with open({log!r}, "a+") as log:
+        first = log.tell() == 0
+        print(os.getpid(), os.getcwd(), file=log)
+    if first:
+        os.kill({victim}, signal.SIGKILL)
+    return gymnasium.make("Pendulum-v1", max_episode_steps=10)
+"""
+
+
+def study(victim):
+    """A sweep in a folder of its own, whose first run kills a process."""
+    Path("study/logs").mkdir(parents=True)
+    sojourn.record(lambda obs: obs[:1], "Pendulum-v1", out="study/logs/a.npz", max_episode_steps=10)
+    log = Path("tries").absolute()
+    Path("study/fragile.py").write_text(FRAGILE.format(log=str(log), victim=victim))
+    Path("study/plan.toml").write_text("\ufeff" + PLAN.replace("\n", "\r\n"))
+    return log
+
+
+def test_a_sweep_retries_a_killed_run_and_repeats_none_that_finished():
+    log = study("os.getpid()")
+    done = sojourn.sweep("study/plan.toml", quiet=True)
+    assert (done.path, len(done.runs), len(done.standings[0].values)) == (Path("runs/plan"), 2, 2)
+    assert policy_bytes(done.runs[0]) != policy_bytes(done.runs[1])
+    tries = log.read_text()
+    assert len({line.split()[0] for line in tries.splitlines()}) == 3
+    assert sojourn.sweep("study/plan.toml", quiet=True).runs == done.runs
+    assert log.read_text() == tries
+    assert "2 runs" in (done.path / "report.html").read_text()
+
+
+def test_a_two_node_cluster_loses_a_worker_but_no_run(monkeypatch):
+    for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
+        monkeypatch.setenv(name, "0")  # the second keeps it on loopback
+    log, scratch = study("os.getppid()"), tempfile.mkdtemp()  # a socket's path must be short
+    monkeypatch.setenv("RAY_TMPDIR", scratch)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or it saves one in the user's home
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 2**27}
+    head = node | {"include_dashboard": False}
+    cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+    try:
+        cluster.add_node(**node)
+        done = sojourn.sweep("study/plan.toml", address=cluster.address, quiet=True)
+    finally:
+        cluster.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
+    seeds = [json.loads(path.read_text())["seed"] for path in done.path.glob("*/run.json")]
+    assert (sorted(seeds), done.steps) == ([0, 1], sum(run.steps for run in done.runs))
+    assert done.runs[1].policy(np.zeros(3)).shape == (1,)
+    homes = {line.split()[1] for line in log.read_text().splitlines()}
+    assert len(homes) == 3, "one try was lost, and none ran in the sweep's own folder"
+    assert str(Path("study").absolute()) not in homes
+
+
+def test_seeds_are_the_short_form_and_give_what_single_runs_do():
+    options = {"data": recording(), "method": "bc", "steps": 100, "quiet": True}
+    done = sojourn.imitate(seed=3, seeds=2, out="both", **options)
+    alone, obs = sojourn.imitate(seed=4, **options), options["data"]["observations"]
+    np.testing.assert_allclose(done.runs[1].policy(obs), alone.policy(obs), atol=1e-4)
+    assert not np.allclose(done.runs[0].policy(obs), alone.policy(obs), atol=1e-4)
+
+
+def test_a_stopped_sweep_saves_its_runs_and_resumes_them():
+    np.savez("demos.npz", **recording())
+    line = "imitate demos.npz --method bc --steps 60000 --settings holdout=0 --seeds 1 --out all"
+    with subprocess.Popen([sys.executable, "-m", "sojourn", *line.split()]) as process:
+        while not any(path.stat().st_size for path in Path("all").glob("*/metrics.jsonl")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+    (record,) = Path("all").glob("*/run.json")
+    before = json.loads(record.read_text())
+    assert (process.returncode, before["status"]) == (143, "interrupted")
+    assert main(line.split()) == 0
+    after = json.loads(record.read_text())
+    assert (after["started"], after["status"]) == (before["started"], "finished")
+
+
+@given(
+    st.integers(1, 4),
+    st.sets(st.integers(1, 9), min_size=1),
+    st.sets(st.text(min_size=1), min_size=1, max_size=3),
+)
+def test_each_point_of_the_grid_is_one_run_in_a_folder_of_its_own(seeds, epochs, envs):
+    plan = {"job": "imitate", "methods": ["gail", "airl"], "seeds": seeds, "tasks": list(envs)}
+    cells = cells_of(plan | {"grid": {"learner": {"epochs": list(epochs)}, "history": [1, 2]}})
+    assert len({cell.name for cell in cells}) == len(cells) == 4 * seeds * len(epochs) * len(envs)
+    assert not any(os.sep in cell.name or cell.name.startswith(".") for cell in cells)
+    assert {cell.arguments["settings"]["learner.epochs"] for cell in cells} == epochs
+    assert {cell.arguments["history"] for cell in cells} == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("env = 'Pendulum-v1'", "needs a job"),
+        ("job = train", "not a TOML file.*line 1"),
+        ("job = 'train'", "needs tasks"),
+        ("job = 'train'\ntasks = ['a']\nstep = 5", "Did you mean 'steps'"),
+        ("job = 'train'\ntasks = ['a']\nmethods = ['sak']", "Did you mean 'sac'"),
+        ("job = 'train'\ntasks = ['a', 'b']\nseeds = 9000", "18,000 runs"),
+        ("job = 'train'\ntasks = ['Nowhere-v0']", "(?s)1 of 1 runs failed.*Unknown environment"),
+        ("job = 'train'\ntasks = ['a']\nout = '.'", "already exists"),
+    ],
+)
+def test_mistakes_are_named(text, cause):
+    Path("plan.toml").write_text(text)
+    with pytest.raises(sojourn.InputError, match=cause):
+        sojourn.sweep("plan.toml", quiet=True)

@@ -1,0 +1,201 @@
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.wrappers import TimeLimit
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
+
+import sojourn
+from sojourn.cli.main import main
+from sojourn.core.pictures import visits
+from sojourn.maths.robust import interquartile_mean
+from sojourn.reporting.charts import Chart
+from sojourn.reporting.diagnosis import diagnose
+from sojourn.reporting.records import Record
+from tests.breaking import POLE, SMALL_PPO, broken_every
+from tests.toys import Corridor, corridor, metrics
+
+HOSTILE = "<img src=x onerror=document.title=1>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def fake(name, method="ppo", earned=1.0, env="Task", rows=(), pictures=(), **arguments):
+    result = {"mean_return": earned, "notes": arguments.pop("notes", [])}
+    about = {"format_version": 2, "status": "finished", "method": method, "result": result}
+    about |= {"env": {"name": env}, "call": {"arguments": arguments}}
+    (path := Path(name)).mkdir(parents=True)
+    (path / "run.json").write_text(json.dumps(about))
+    (path / "pictures.json").write_text(json.dumps(pictures))
+    lines = (json.dumps({"steps": at, "seconds": at} | row) for at, row in enumerate(rows))
+    (path / "metrics.jsonl").write_text("\n".join([*lines, '{"steps": 9']))
+    return path
+
+
+@pytest.fixture
+def hostile():
+    x = np.linspace(-1, 1, 60)
+    lines = (f"{at // 30},{value},{value**2},{-value}" for at, value in enumerate(x))
+    Path("log.csv").write_text("\n".join([f"episode,obs_a,obs_b,action_{HOSTILE}", *lines]))
+    return sojourn.imitate("log.csv", steps=100, out=HOSTILE, quiet=True).path / "report.html"
+
+
+def test_names_stay_text_and_the_page_loads_nothing(hostile):
+    page = Page(hostile.read_text())
+    assert page.text.count(HOSTILE) >= 3
+    assert not {"img", "script", "link", "a"} & {tag for tag, _ in page.tags}
+    assert "too little data: it has 60 steps" in page.text
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="it needs Chromium")
+def test_chromium_shows_the_charts_and_runs_nothing(hostile):
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom "
+    flags += "--disable-background-networking --disable-component-update --user-data-dir=profile"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = ["chromium", *flags.split(), hostile.absolute().as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=90).stdout
+    assert "<title>match on log.csv</title>" in dom
+    tags = [tag for tag, _ in Page(dom).tags]
+    assert (tags.count("svg") >= 2, "img" in tags, HOSTILE in Page(dom).text) == (True, False, True)
+
+
+def test_the_feature_that_differs_most_is_named_whatever_its_units():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 3000, 4)) * [1000, 0.01, 1, 0]
+    found = visits("", "abcd", {"ours": ours + [100, 0.01, 0.5, 0], "theirs": theirs})["features"]  # noqa: RUF005
+    assert [each["name"] for each in found] == list("bcad")
+    assert found[0]["apart"] == pytest.approx(1 / np.sqrt(1.25), abs=0.08)
+
+
+def test_runs_are_compared_by_interquartile_mean(capsys):
+    for seed, earned in enumerate([-900, 1, 2, 3, 4, 5, 6, 900]):
+        rows = [{"return": 0.0}, {"return": float(earned)}]
+        fake(f"all/a{seed}", earned=earned, rows=rows, seed=seed, settings={"clip": 0.1})
+        fake(f"all/b{seed}", earned=7, rows=rows, seed=seed, settings={"clip": 0.3})
+        fake(f"all/c{seed}", earned=seed, env="Other", seed=seed)
+    assert main(["report", "all", "all/a0", "--json"]) == 0
+    other, first, second = json.loads(capsys.readouterr().out)["standings"]
+    assert (first["label"], first["iqm"], len(first["values"])) == ("ppo clip=0.1", 3.5, 8)
+    assert first["low"] < 3.5 < first["high"]
+    assert (second["low"], second["high"], other["task"]) == (7, 7, "Other")
+    assert "return in trials" in Page(Path("report.html").read_text()).text
+
+
+def test_the_interval_usually_holds_the_true_mean():
+    low, _, high = interquartile_mean([np.random.default_rng(0).normal(size=(20, 100))])
+    assert 0.85 < np.mean((low < 0) & (high > 0)) < 1
+
+
+@given(st.lists(st.tuples(*[st.floats(width=32)] * 2), max_size=6))
+def test_any_points_land_inside_their_chart(points):
+    figure = Chart("").add("line", *np.reshape(points, (-1, 2)).T).figure()
+    places = re.findall(
+        r"([-\w.]+),([-\d.]+)", " ".join(p.get("d") for p in figure.iter("path")).replace("M", " ")
+    )
+    assert places
+    assert all(0 <= float(x) <= 320 and 0 <= float(y) <= 210 for x, y in places)
+
+
+@pytest.mark.parametrize(
+    ("signs", "message"),
+    [
+        ({"rows": [{"discriminator_loss": x} for x in (1.3, 0.4, 0.05, 0.02)]}, "saturated"),
+        ({"pictures": [{"kind": "facts", "at_bounds": 0.9}]}, "90% of the actions"),
+        ({"notes": ["Warning: so the critics are diverging."]}, "values are diverging"),
+        ({"rows": [{"held_out_loss": x} for x in (3, 1, 2)]}, "too little data"),
+        ({"rows": [{"return": x} for x in range(8)]}, "still rising"),
+        ({"pictures": [{"kind": "facts", "length": 90, "shown_length": 1000}]}, "after 90 steps"),
+        ({"pictures": [{"kind": "facts", "at_bounds": 0.9, "shown_at_bounds": 0.9}]}, None),
+        ({"rows": [{"discriminator_loss": 1.2, "return": 5}] * 8}, None),
+    ],
+)
+def test_common_failures_are_diagnosed(signs, message):
+    found = list(diagnose(Record.read(fake("run", **signs))))
+    assert [message in each for each in found] == [True] * bool(message)
+
+
+class Drawn(Corridor):
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.random.default_rng(round(1e6 * abs(self.x))).integers(256, size=(8, 8, 3))
+
+
+def drawn(**options):
+    return TimeLimit(Drawn(**options), 5)
+
+
+def train(env=corridor, **options):
+    return sojourn.train(
+        env, **{"method": "ppo", "steps": 2600, "settings": SMALL_PPO, "quiet": True} | options
+    )
+
+
+def test_a_replay_is_filmed_but_a_runs_record_cannot_choose_code_for_it():
+    run = train(drawn, steps=128)
+    assert "pass the run's environment" in sojourn.report(run).notes[0]
+    assert not (run.path / "replay.webp").exists()
+    assert "data:image/webp" in sojourn.report(run, env=drawn).path.read_text()
+    sojourn.evaluate(lambda _: [0.5], drawn, video="film.gif")
+    with Image.open("film.gif") as film:
+        assert film.n_frames == 5
+    for env, video, cause in [(drawn, "a.mp4", "end in .gif"), (corridor, "a.gif", "render_mode")]:
+        with pytest.raises(sojourn.InputError, match=cause):
+            sojourn.evaluate(run, env, video=video)
+
+
+def test_what_is_no_run_is_refused():
+    Path("empty").mkdir()
+    damaged = fake("damaged", pictures=[{"kind": "visits"}])
+    for runs, out, cause in [
+        ("empty", None, "no run at"),
+        (damaged, None, "damaged"),
+        (damaged, "a.csv", "end in .html"),
+    ]:
+        with pytest.raises(sojourn.InputError, match=cause):
+            sojourn.report(runs, out=out)
+
+
+def test_tensorboard_gets_each_row_once_although_the_run_was_killed(monkeypatch):
+    run, _ = broken_every(9, lambda out: train(POLE, out=out), monkeypatch)
+    left, returns = (run.path / "events.out.tfevents.sojourn").read_bytes(), []
+    while left:
+        end = 12 + struct.unpack_from("Q", left)[0]
+        event, left = Event.FromString(left[12:end]), left[end + 4 :]
+        returns += [
+            (event.step, each.simple_value)
+            for each in event.summary.value
+            if each.tag == "train/return"
+        ]
+    assert returns
+    assert returns == [
+        (row["steps"], np.float32(row["return"])) for row in metrics(run) if "return" in row
+    ]
+
+
+def test_a_callback_sees_each_row_and_may_end_the_run():
+    seen = []
+    run = train(steps=10**6, callback=lambda row: seen.append(row) or "return" in row)
+    assert (seen, run.steps < 10**4, run.mean_return is not None) == (metrics(run), True, True)
