@@ -1,4 +1,4 @@
-"""Small SVG charts. Matplotlib would add two seconds to the end of every run."""
+"""Small SVG charts. Every run ends with some, and Matplotlib is slow to import and to draw."""
 
 import math
 from collections.abc import Iterator, Sequence
