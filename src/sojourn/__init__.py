@@ -4,15 +4,8 @@ from sojourn.core.errors import InputError, TrainingError
 from sojourn.core.estimate import Estimate
 from sojourn.recipes.catalogue import MethodInfo, methods
 from sojourn.recipes.datasets import Inspection, convert, inspect
-from sojourn.recipes.evaluation import (
-    Evaluation,
-    Export,
-    evaluate,
-    export,
-    load_policy,
-    load_reward,
-    record,
-)
+from sojourn.recipes.deploying import Export, export, load_policy, load_reward
+from sojourn.recipes.evaluation import Evaluation, evaluate, record
 from sojourn.recipes.jobs import (
     coordinate,
     demo,

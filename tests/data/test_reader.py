@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import sojourn
 from sojourn import InputError
 from sojourn.core.spaces import DiscreteActions
-from sojourn.data.demonstrations import Demonstrations, in_chunks, settle_spaces
+from sojourn.data.demonstrations import Demonstrations, in_chunks
+from sojourn.data.fitting import settle_spaces
 from sojourn.data.reader import read_recording
 from tests.toys import corridor, plain_spaces
 

@@ -1,7 +1,6 @@
-"""The public functions that use a policy: load it, score it, record it, export it."""
+"""The public functions that score a policy and record it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from sojourn.core.errors import InputError
@@ -9,8 +8,6 @@ from sojourn.recipes import options
 from sojourn.recipes.options import Option
 
 if TYPE_CHECKING:
-    from sojourn.estimators.reward import Reward
-    from sojourn.networks.policy import Policy
     from sojourn.simulators.rollouts import Episode
 
 
@@ -35,48 +32,6 @@ class Evaluation:
             f"{self.episodes} episodes of {self.mean_length:.0f} steps; "
             f"{self.truncated} reached the step limit."
         )
-
-
-@dataclass(frozen=True)
-class Export:
-    """A model that was written."""
-
-    path: Path
-    inputs: dict[str, tuple[int, ...]]
-    """The shape of each float32 input, after its batch axis."""
-    columns: dict[str, tuple[str, ...]]
-    """The data's names for the entries of the observation and of the action, in order."""
-    error: float
-    """The largest difference from the policy's actions, as a share of their range."""
-
-    def __str__(self) -> str:
-        lines = [
-            f"Saved {self.path}. It matches the policy to {self.error:.1g} of the actions' range."
-        ]
-        lines += [
-            f"Input {name}: float32 {['batch', *shape]}".replace("'batch'", "batch")
-            for name, shape in self.inputs.items()
-        ]
-        lines += [
-            f"Order of {role}: {', '.join(names)}" for role, names in self.columns.items() if names
-        ]
-        if "memory" in self.inputs:
-            lines.append("Start each episode with zeros for memory, then pass next_memory back in.")
-        return "\n".join(lines)
-
-
-def load_policy(path: options.PathLike) -> Any:
-    """Load the policy or team in a run folder or a policy file. It needs no data or simulator."""
-    from sojourn.networks.policy_file import read_policy_or_team
-
-    return read_policy_or_team(path)
-
-
-def load_reward(path: options.PathLike) -> "Reward":
-    """Load the reward in a run folder or a reward file. It needs no data and no simulator."""
-    from sojourn.estimators.reward_file import read_reward
-
-    return read_reward(path)
 
 
 def evaluate(
@@ -173,42 +128,6 @@ def record(
         recording = as_recording(played, task.spaces, declared_by(task), states_only=states_only)
         write_recording(recording, task.spaces.actions, path)
     return _summarise(played, 1.0)
-
-
-def export(
-    run: Annotated[
-        options.PathLike, Option("A run folder or a policy file.", "RUN", positional=True)
-    ],
-    file: Annotated[options.PathLike, Option("The model to write.", "FILE.onnx", positional=True)],
-    *,
-    agent: Annotated[str | None, Option("Of a team, export only this agent.", "NAME")] = None,
-) -> Any:
-    """Write a policy as an ONNX model, and check it against the original.
-
-    The model takes raw observations and gives actions in the task's units. A whole team gives a
-    list of Exports, with a model for each agent: FILE.AGENT.onnx.
-    """
-    from urllib.parse import quote
-
-    from sojourn.networks.onnx_file import write_onnx
-    from sojourn.networks.team import Team
-
-    def written(policy: "Policy", path: Path) -> Export:
-        inputs, error = write_onnx(policy, path)
-        return Export(path, inputs, policy.columns._asdict(), error)
-
-    if (path := Path(file).expanduser()).suffix.lower() != ".onnx":
-        raise InputError(f"{path} must end in .onnx, so that no other file is overwritten.")
-    if not isinstance(saved := load_policy(run), Team):
-        if agent is not None:
-            raise InputError(f"{run} holds a single policy, so leave out --agent.")
-        return written(saved, path)
-    if agent is not None:
-        return written(saved.agent(agent), path)
-    return [
-        written(policy, path.with_suffix(f".{quote(name, safe='')}.onnx"))
-        for name, policy in saved.items()
-    ]
 
 
 def _play(policy: Any, task: Any, episodes: int, seed: int) -> list["Episode"]:

@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.observations import IMAGE_SIDE
 from sojourn.core.spaces import DiscreteActions
-from sojourn.data.demonstrations import (
+from sojourn.data.fitting import (
     check_actions,
     check_observations,
     implied_observations,

@@ -51,6 +51,7 @@ def report(
     from sojourn.reporting.comparison import standings
     from sojourn.reporting.diagnosis import diagnose
     from sojourn.reporting.page import REPORT, write_report
+    from sojourn.reporting.records import Record
 
     given = [Path(each).expanduser() for each in [*paths_in(runs), *paths_in(more)]]
     if not given:
@@ -58,31 +59,27 @@ def report(
     path = Path(out or (given[0] / REPORT if len(given) == 1 else REPORT)).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} must end in .html, so that no other file is overwritten.")
-    records = _read(given)
-    notes = [note for record in records[:MOST_FILMED] for note in _add_replay(record, env)]
     try:
+        records = [Record.read(folder) for folder in _folders(given)]
+        notes = [note for record in records[:MOST_FILMED] for note in _add_replay(record, env)]
         notes += [f"{record.path}: {fault}" for record in records for fault in diagnose(record)]
         write_report(records, path)
         ranked = standings(records) if len(records) > 1 else []
+    except InputError:
+        raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The files of a run are damaged ({error!r}). Copy them again.") from error
     return Report(path, tuple(ranked), tuple(dict.fromkeys(notes)))
 
 
-def _read(given: list[Path]) -> list["Record"]:
-    from sojourn.reporting.records import Record
+def _folders(given: list[Path]) -> list[Path]:
     from sojourn.training.folder import RECORD
 
     folders: dict[Path, Path] = {}
     for path in given:
         within = [] if (path / RECORD).exists() else sorted(path.glob(f"[!.]*/{RECORD}"))
         folders |= {each.resolve(): each for each in [file.parent for file in within] or [path]}
-    try:
-        return [Record.read(folder) for folder in folders.values()]
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"The files of a run are damaged ({error}). Copy them again.") from error
+    return list(folders.values())
 
 
 def _add_replay(record: "Record", env: Any) -> list[str]:

@@ -13,7 +13,8 @@ from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import number
 from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step, join
-from sojourn.data.demonstrations import NO_ACTIONS, Demonstrations, implied_observations
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.fitting import NO_ACTIONS, implied_observations
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged, episode_lengths
 from sojourn.estimators.discriminator import Discriminator

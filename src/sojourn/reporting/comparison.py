@@ -38,7 +38,8 @@ class Standing:
 def grouped(records: Sequence[Record]) -> dict[str, dict[str, list[Record]]]:
     """By task, and then by a label that says what sets a group apart."""
     groups: dict[str, dict[str, list[Record]]] = {}
-    for task, runs in groupby(sorted(records, key=attrgetter("task")), attrgetter("task")):
+    kind = attrgetter("task", "method")
+    for (task, _), runs in groupby(sorted(records, key=kind), kind):
         choices = [(each, each.choices) for each in runs]
         keys = sorted({key for _, own in choices for key in own})
         varied = [key for key in keys if len({str(own.get(key)) for _, own in choices}) > 1]

@@ -14,6 +14,8 @@ from sojourn.training.folder import METRICS, RunFolder
 SCORES = {"success_rate": "success rate", "mean_return": "return", "estimate": "estimated return"}
 SCORES |= {"error_after": "error on held-out episodes"}
 """What runs are compared by: the first that all of a task's runs have."""
+NO_CHOICE = {"seed", "method", "settings", "data", "demos"}
+NO_CHOICE |= {"env", "env_kwargs", "dynamics", "max_episode_steps"}
 
 
 @dataclass(frozen=True)
@@ -62,20 +64,12 @@ class Record:
     @property
     def choices(self) -> dict[str, Any]:
         """All else that was given, but for the seed."""
-        given = self.arguments | (self.arguments.get("settings") or {})
-        given |= {key: self.about.get(key) for key in ("data_checksum",)}
-        apart = (
-            "seed",
-            "method",
-            "settings",
-            "env",
-            "env_kwargs",
-            "dynamics",
-            "max_episode_steps",
-            "data",
-            "demos",
-        )
-        return {key: value for key, value in given.items() if key not in apart}
+        settings = (self.arguments.get("settings") or {}) | (self.about.get("settings") or {})
+        given = {key: value for key, value in self.arguments.items() if key not in NO_CHOICE}
+        if checksum := self.about.get("data_checksum"):  # a file may move, or change in place
+            name = Path(str(self.about.get("data", self.arguments.get("demos")))).name
+            given["data"] = f"{name}#{int(np.sum(checksum)) % 2**16:04x}"
+        return given | settings
 
     def series(self, name: str, against: str = "steps") -> np.ndarray:
         """Rows of (x, value)."""

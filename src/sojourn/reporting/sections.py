@@ -97,7 +97,8 @@ def _visits(picture: Picture) -> Iterator[Element]:
 def _scatter(picture: Picture) -> Element:
     chart = Chart(picture["title"], picture["x"], picture["y"])
     for side, points in enumerate(picture["points"].values()):
-        chart.add("dots", *np.array(points, float).reshape(-1, 2).T, side)
+        x, y = np.array(points, float).reshape(-1, 2).T
+        chart.add("dots", x, y, side)
     figure = chart.figure()
     figure.extend([legend(list(picture["points"]))] * (len(picture["points"]) > 1))
     return figure

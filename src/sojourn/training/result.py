@@ -29,7 +29,7 @@ class Result:
     verdict: Estimate | None = None
     """From `offline`: what the log says of the policy, beside the logged behaviour."""
     success_rate: float | None = None
-    """The share of new episodes that end at their goal, or that a team wins."""
+    """Of the same episodes, where the task defines success."""
     error_before: float | None = None
     error_after: float | None = None
     """From `ground`: on held-out episodes of the log, in typical changes of state."""

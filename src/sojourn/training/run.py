@@ -22,7 +22,7 @@ from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import REWARD_FILE, save_reward
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, save_policy
-from sojourn.simulators.rollouts import Episode, OutOfTimeError, mean_return
+from sojourn.simulators.rollouts import Episode, OutOfTimeError, mean_return, success_rate
 from sojourn.training.budget import Budget
 from sojourn.training.checkpoint import arrays_of, shaped_like
 from sojourn.training.display import Display
@@ -131,13 +131,13 @@ class Run:
         self, found: Mapping[str, Any], portray: Callable[["Run"], Iterable[Picture]]
     ) -> Result:
         """Score the saved policy on fresh episodes, and record the outcome and its pictures."""
-        score = None
+        score = rate = None
         if self.judge is not None and self.judge.best is not None:
             self.keep(self.judge.best)  # a run that was killed may have saved one that it forgot
             with suppress(OutOfTimeError):
                 if "mean_return" not in found:
                     played = self.judge.play(self.judge.best, HEATS, self.budget.deadline)
-                    score = mean_return(played)
+                    score, rate = mean_return(played), success_rate(played)
         with replacing(self.folder.path / PICTURES) as file:
             file.write(to_json([*portray(self), *self.pictures]).encode())
         result = Result(
@@ -148,6 +148,7 @@ class Run:
             score,
             self.scores.get("distance"),
             tuple(self.notes),
+            success_rate=rate,
         )
         result = replace(result, **found)
         self.folder.update_record({"status": "finished", "result": asdict(result)})

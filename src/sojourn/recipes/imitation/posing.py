@@ -6,7 +6,8 @@ from typing import Any
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
-from sojourn.data.demonstrations import Demonstrations, settle_spaces
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.fitting import settle_spaces
 from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged

@@ -10,7 +10,8 @@ from sojourn.core.errors import InputError
 from sojourn.core.observations import Observations
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Step
-from sojourn.data.demonstrations import Demonstrations, settle_spaces
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.fitting import settle_spaces
 from sojourn.data.recording import Recording, arranged, episode_of_each, successors
 from sojourn.maths.moments import Moments, Scaler
 from sojourn.networks.policy import Policy

@@ -7,7 +7,7 @@ from typing import Any
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import number, values
-from sojourn.data.demonstrations import check_actions, check_observations, settle_spaces
+from sojourn.data.fitting import check_actions, check_observations, settle_spaces
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import arranged
 from sojourn.networks.policy import Policy

@@ -10,12 +10,8 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, Spaces
-from sojourn.data.demonstrations import (
-    NO_ACTIONS,
-    Demonstrations,
-    implied_observations,
-    settle_spaces,
-)
+from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.fitting import NO_ACTIONS, implied_observations, settle_spaces
 from sojourn.data.judgements import read_comparisons, read_ranking
 from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording

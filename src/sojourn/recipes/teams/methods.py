@@ -1,7 +1,7 @@
 """The methods of `coordinate`."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
@@ -24,10 +24,10 @@ class IPPO(Method):
 
     learner: PPO = TEAM_PPO
 
-    def coordinate(self, run: Run, problem: Problem) -> dict[str, Any]:
+    def coordinate(self, run: Run, problem: Problem) -> None:
         team = Apart(self.learner, problem.task.roster, self.central)
         states = tuple(self.learner.init(each, run.rng) for each in problem.blueprints)
-        return problem.train(run, self, team, states, Latest())
+        problem.train(run, self, team, states, Latest())
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class DM2(IPPO):
     def source(self, problem: Problem) -> Shown:
         return Shown(problem.task.roster, self.matching.samples, problem.shown)
 
-    def coordinate(self, run: Run, problem: Problem) -> dict[str, Any]:
+    def coordinate(self, run: Run, problem: Problem) -> None:
         agent = replace(self.matching, learner=self.learner)
         states = tuple(agent.init(each, run.rng) for each in problem.blueprints)
         team, paid = Apart(agent, problem.task.roster), agent.task_reward > 0
-        return problem.train(run, self, team, states, self.source(problem), paid=paid)
+        problem.train(run, self, team, states, self.source(problem), paid=paid)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Mixing(Method):
                     f"{member.spaces.actions}. Use ippo or mappo."
                 )
 
-    def coordinate(self, run: Run, problem: Problem) -> dict[str, Any]:
+    def coordinate(self, run: Run, problem: Problem) -> None:
         learner = replace(self.learner, roster=problem.task.roster)
         state = learner.init(problem.blueprints, run.rng)
-        return problem.train(run, self, learner, state, learner.source())
+        problem.train(run, self, learner, state, learner.source())

@@ -76,9 +76,9 @@ def plan(
     }
     notes = [REASONS[default]] * (not method)
 
-    def fit(run: Run) -> dict[str, Any]:
+    def fit(run: Run) -> None:
         # Drawn first, so that under one seed every method is tried on the same episodes.
-        return chosen.coordinate(run, replace(problem, trial_seed=run.draw_seed()))
+        chosen.coordinate(run, replace(problem, trial_seed=run.draw_seed()))
 
     return Plan(description, notes, Columns(), fit, problem.portray)
 

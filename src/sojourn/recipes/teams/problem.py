@@ -1,7 +1,7 @@
 """A team's task, ready to train in."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -22,10 +22,7 @@ from sojourn.recipes.portraits import in_observations
 from sojourn.simulators.compiled import CompiledCollector
 from sojourn.simulators.rollouts import (
     Collector,
-    Episode,
-    OutOfTimeError,
     mean_return,
-    success_rate,
 )
 from sojourn.simulators.teams import TeamTask
 from sojourn.training.acting import CompiledInteraction, Interaction
@@ -77,7 +74,7 @@ class Problem:
         source: Source,
         *,
         paid: bool = True,
-    ) -> dict[str, Any]:
+    ) -> None:
         """A team that is not `paid` by the task is not chosen by it either: the last is kept."""
         rhythm = method.learner
         run.budget.default_to(COMPILED_STEPS if self.task.battle else HOST_STEPS)
@@ -98,7 +95,6 @@ class Problem:
         trials = method.trial_steps
         stage = Stage("train", team, source, acting, trial_steps=trials, track_observations=True)
         run_stage(run, stage, State(self._scale(run, acting, team, state), state))
-        return _report(run, judge)
 
     def portray(self, run: Run) -> Iterator[Picture]:
         if not run.played:
@@ -149,13 +145,3 @@ class Problem:
         held = np.arange(len(ones)) < len(ones) - roster.world if self.start else roster.flags
         pairs = zip(given._replace(rows=np.inf * ones), Moments.of(obs), strict=True)
         return Moments(*(np.where(held, fixed, seen) for fixed, seen in pairs))
-
-
-def _report(run: Run, judge: Judge) -> dict[str, Any]:
-    """From episodes that played no part in choosing the team."""
-    played: list[Episode] = []
-    with suppress(OutOfTimeError):
-        played = judge.play(judge.best, HEATS, run.budget.deadline) if judge.best else []
-    return (
-        {"mean_return": mean_return(played), "success_rate": success_rate(played)} if played else {}
-    )
