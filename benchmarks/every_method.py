@@ -74,7 +74,7 @@ def as_words(job, given):
 
 
 def measure(method, core):
-    cells = []
+    cells, runs = [], []
     for scale in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
             job, cache = method.job, Path(scratch, "cache")
@@ -85,22 +85,24 @@ def measure(method, core):
             for words, out in zip((command, python), outs, strict=True):
                 status, seconds, megabytes = timed(words, core, cache, stderr=subprocess.DEVNULL)
                 cells.append("failed" if status else f"{seconds:.1f} s, {megabytes:,.0f} MB")
-                rows = (
-                    Finished(out["out"], seconds, megabytes).metrics if out and not status else []
+                runs += (
+                    [Finished(out["out"], seconds, megabytes).metrics] if out and not status else []
                 )
-                if words is command:
-                    rates = [
-                        v for each in rows for key, v in each.items() if key.endswith("per_second")
-                    ]
-                    start = f"{rows[0]['seconds']:.1f} s" if rows else ""
-                    pace = f"{max(rates):,.0f}" if rates else ""
+    start = f"{runs[0][0]['seconds']:.1f} s" if runs and runs[0] else ""
+    rates = [v for each in runs[-1:] for at in each for k, v in at.items() if k.endswith("_second")]
+    pace = f"{max(rates):,.0f}" if rates else ""
     row(job, f"`{method.name}`", start, pace, *cells)
 
 
-def main(wanted):
+def prepare():
     record(1), record(10)
     if not (INPUTS / "clone").exists():
         sojourn.imitate(INPUTS / "1/swim.npz", steps=2000, out=INPUTS / "clone", quiet=True)
+
+
+def main(wanted):
+    # A child's peak memory starts at its parent's, so this process must stay small.
+    subprocess.run([sys.executable, "-c", f"from {__spec__.name} import *; prepare()"], check=True)
     methods = [each for each in sojourn.methods() if not wanted or {each.job, each.name} & wanted]
     list(one_per_core(measure, methods))
 

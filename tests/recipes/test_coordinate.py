@@ -105,13 +105,11 @@ def test_self_imitation_keeps_each_agents_best_episodes():
 def test_one_agents_update_reads_nothing_of_anothers():
     task, method, rng = TeamTask(Road), DM2(), np.random.default_rng(0)
     agent = replace(method.matching, learner=replace(method.learner, envs=4), updates=16)
-    team, steps = Apart(agent, task.roster), rollout(task)
-    states = tuple(agent.init(Blueprint(spaces), rng) for spaces in task.roster.agents)
+    states = [agent.init(Blueprint(spaces), rng) for spaces in task.roster.agents]
+    (team, state), steps = Apart.of(agent, task.roster, states), rollout(task)
     samples = Step(steps.obs, None, None, None, steps.terminated, steps.terminated)
     batch = Batch(steps, samples, samples._replace(obs=steps.obs[::-1]))
-    update = jax.jit(
-        lambda states, batch: team.update(states, batch, Tick(jax.random.key(0), 0))[0]
-    )
+    update = jax.jit(lambda state, batch: team.update(state, batch, Tick(jax.random.key(0), 0))[0])
 
     def poisoned(field):
         """Bob's columns are the second half of each."""
@@ -119,12 +117,16 @@ def test_one_agents_update_reads_nothing_of_anothers():
         return np.where(own, field, np.nan) if field.ndim == 3 else field
 
     broken = jax.tree.map(lambda leaf: leaf * np.nan if leaf.dtype.kind == "f" else leaf, states[1])
-    ann, bob = update((states[0], broken), jax.tree.map(poisoned, batch))
-    np.testing.assert_equal(
-        *(jax.device_get(jax.tree.leaves(x)) for x in (ann, update(states, batch)[0]))
+    spoilt = update(
+        Apart.of(agent, task.roster, [states[0], broken])[1], jax.tree.map(poisoned, batch)
     )
-    before, after, spoilt = (agent.actor(x).network.weights[0] for x in (states[0], ann, bob))
-    assert (np.isnan(spoilt).all(), np.array_equal(before, after)) == (True, False)
+    anns = (
+        [np.array(leaf)[0] for leaf in jax.tree.leaves(x)] for x in (spoilt, update(state, batch))
+    )
+    np.testing.assert_equal(*anns)
+    ann, bob = (actor.network.weights[0] for actor in team.actor(spoilt).actors)
+    assert np.isnan(bob).all()
+    assert not np.array_equal(ann, agent.actor(states[0]).network.weights[0])
 
 
 def test_the_mixture_never_falls_as_an_agents_value_rises():

@@ -1,7 +1,7 @@
 """Recovering recorded actions by trying them in the physics."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from sojourn.core.step import Step
 from sojourn.estimators.replays import Predictor, change_sizes
@@ -45,7 +45,9 @@ class ActionSolver:
         self._damping = np.full(rows, 1e-3)
         pairs = np.hstack([self._state, self._goal])
         pairs /= pairs.std(0) + 1e-12
-        self._neighbours = KDTree(pairs).query(pairs, range(1, min(NEIGHBOURS, rows) + 1))[1]
+        self._neighbours = scipy.spatial.KDTree(pairs).query(
+            pairs, range(1, min(NEIGHBOURS, rows) + 1)
+        )[1]
 
     @property
     def action(self) -> np.ndarray:

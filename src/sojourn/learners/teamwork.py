@@ -1,14 +1,15 @@
 """A single-agent learner for each agent of a team."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from sojourn.core.arrays import Metrics
+from sojourn.core.arrays import Array, Metrics
 from sojourn.core.roster import Roster
 from sojourn.core.step import Batch, Step
 from sojourn.learners.interface import Learner
@@ -25,12 +26,34 @@ class Apart:
 
     learner: Learner
     roster: Roster
+    kinds: tuple[tuple[int, ...], ...]
+    """Agents of one shape have their states stacked, and take turns in one compiled loop. So a
+    large team compiles no longer than a small one."""
     central: bool = False
 
-    def actor(self, states: Sequence[Any]) -> Any:
-        return Crew(tuple(map(self.learner.actor, states)), self.roster)
+    @classmethod
+    def of(
+        cls, learner: Learner, roster: Roster, states: Sequence[Any], central: bool = False
+    ) -> tuple["Apart", tuple[Any, ...]]:
+        """The team's learner and its state, from each agent's."""
+        alike: dict[Any, list[int]] = {}
+        for place, state in enumerate(states):
+            leaves, structure = jax.tree.flatten(state)
+            alike.setdefault((structure, *map(np.shape, leaves)), []).append(place)
+        kinds = tuple(map(tuple, alike.values()))
+        stacks = tuple(_stacked([states[place] for place in kind], np) for kind in kinds)
+        return cls(learner, roster, kinds, central), stacks
 
-    def update(self, states: Sequence[Any], batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
+    def actor(self, stacks: Sequence[Any]) -> Any:
+        together = jax.device_get(list(map(self.learner.actor, stacks)))
+        actors = {
+            place: jax.tree.map(itemgetter(at), stack)
+            for kind, stack in zip(self.kinds, together, strict=True)
+            for at, place in enumerate(kind)
+        }
+        return Crew(tuple(actors[place] for place in sorted(actors)), self.roster)
+
+    def update(self, stacks: Sequence[Any], batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
         joint, roster = batch.steps, self.roster
         seen = {"world": joint.obs, "next_world": joint.next_obs} if self.central else {}
         worlds = {name: roster.overview(obs) for name, obs in seen.items()}
@@ -41,29 +64,20 @@ class Apart:
 
             return Batch(roster.steps_of(place, joint), own(batch.ours), own(batch.target))
 
-        def learn(state: Any, own: Batch, key: Any) -> tuple[Any, Metrics]:
+        def learn(given: tuple[Any, Batch, Array]) -> tuple[Any, Metrics]:
+            state, own, place = given
             own = own._replace(steps=own.steps._replace(**worlds))
+            key = jax.random.fold_in(tick.key, place)
             state, metrics = self.learner.update(state, own, tick._replace(key=key))
             return state, jax.tree.map(jnp.mean, metrics)
 
-        keys = jax.random.split(tick.key, len(states))
-        shares = [(state, share(place), keys[place]) for place, state in enumerate(states)]
-        states, metrics = zip(*_for_each(learn, shares), strict=True)
-        return states, _stacked(metrics)
+        learned = [
+            jax.lax.map(learn, (stack, _stacked(list(map(share, kind)), jnp), np.array(kind)))
+            for kind, stack in zip(self.kinds, stacks, strict=True)
+        ]
+        stacks, metrics = zip(*learned, strict=True)
+        return stacks, jax.tree.map(lambda *each: jnp.concatenate(each), *metrics)
 
 
-def _for_each(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
-    """Agents of one shape take turns in one compiled loop, so a large team compiles no longer."""
-    alike: dict[Any, list[int]] = {}
-    for place, each in enumerate(arguments):
-        leaves, structure = jax.tree.flatten(each)
-        alike.setdefault((structure, *(leaf.shape for leaf in leaves)), []).append(place)
-    found: dict[int, Any] = {}
-    for places in alike.values():
-        stack = jax.lax.map(lambda each: function(*each), _stacked([arguments[p] for p in places]))
-        found |= {place: jax.tree.map(itemgetter(at), stack) for at, place in enumerate(places)}
-    return [found[place] for place in range(len(arguments))]
-
-
-def _stacked(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+def _stacked(trees: Sequence[Any], xp: Any) -> Any:
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *trees)

@@ -25,9 +25,9 @@ class IPPO(Method):
     learner: PPO = TEAM_PPO
 
     def coordinate(self, run: Run, problem: Problem) -> None:
-        team = Apart(self.learner, problem.task.roster, self.central)
-        states = tuple(self.learner.init(each, run.rng) for each in problem.blueprints)
-        problem.train(run, self, team, states, Latest())
+        states = [self.learner.init(each, run.rng) for each in problem.blueprints]
+        team, state = Apart.of(self.learner, problem.task.roster, states, self.central)
+        problem.train(run, self, team, state, Latest())
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class DM2(IPPO):
 
     def coordinate(self, run: Run, problem: Problem) -> None:
         agent = replace(self.matching, learner=self.learner)
-        states = tuple(agent.init(each, run.rng) for each in problem.blueprints)
-        team, paid = Apart(agent, problem.task.roster), agent.task_reward > 0
-        problem.train(run, self, team, states, self.source(problem), paid=paid)
+        states = [agent.init(each, run.rng) for each in problem.blueprints]
+        team, state = Apart.of(agent, problem.task.roster, states)
+        problem.train(run, self, team, state, self.source(problem), paid=agent.task_reward > 0)
 
 
 @dataclass(frozen=True)
