@@ -25,8 +25,8 @@ METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
 WALLED, GRID_STEPS, GOOD = "sojourn/WalledGrid-v0", (9000, 12_000, 16_000), 0.9
 MAZES = [f"PointMaze_{size}-v3" for size in ("UMaze", "Medium", "Large")]
 COMPARED = {"FetchReach-v4": (15, *SEEDS), MAZES[0]: (25, *SEEDS), "FetchPush-v4": (420, 0)}
-LONG = {MAZES[1]: 180, MAZES[2]: 300, "FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
-LONG |= {"FetchSlide-v4": 480}
+LONG = {MAZES[1]: 120, MAZES[2]: 300, "FetchPush-v4": 900, "FetchPickAndPlace-v4": 1500}
+LONG |= {"FetchSlide-v4": 300}
 
 
 def trials(folder):

@@ -169,8 +169,8 @@ def references(*names):
 
 
 def default():
-    table(PAIRS, ["calibrate"], [2000])
-    table(["cheetah", "walker", "late"], ["calibrate+2"], [2000], [1])
+    table(list(PAIRS)[:-1], ["calibrate"], [2000])
+    table(["hopper", "cheetah", "walker", "late"], ["calibrate+2"], [2000], [1])
 
 
 def garat():
