@@ -38,9 +38,11 @@ def soft_optimal(task: TabularTask, reward: Any, horizon: int, gamma: float = 1.
     paid, values = np.reshape(reward, (task.states, -1)), np.zeros(task.states)
     policy = np.empty((horizon, task.states, task.actions))
     for now in policy[::-1]:
-        q = paid + gamma * task.ahead(values)
-        values = np.logaddexp.reduce(q, 1)
-        now[:] = np.exp(q - values[:, None])
+        q = (paid + gamma * task.ahead(values)).T.copy()  # NumPy is slow along a short last axis
+        best = q.max(0)
+        weights = np.exp(q - best)
+        total = weights.sum(0)
+        values, now[:] = best + np.log(total), (weights / total).T
     total = np.sum(gamma ** np.arange(horizon, dtype=float))
     return Soft(policy, task.visits_within(policy, horizon, gamma), values @ task.start / total)
 

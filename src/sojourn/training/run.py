@@ -14,7 +14,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sojourn.core.files import replacing, to_json
-from sojourn.core.machine import cache_folder
 from sojourn.core.pictures import PICTURES, Picture
 from sojourn.core.spaces import Columns
 from sojourn.estimators.regression import Bench
@@ -25,6 +24,7 @@ from sojourn.networks.policy_file import POLICY_FILE, save_policy
 from sojourn.simulators.rollouts import Episode, OutOfTimeError, mean_return, success_rate
 from sojourn.training.budget import Budget
 from sojourn.training.checkpoint import arrays_of, shaped_like
+from sojourn.training.compiling import cache_compilations
 from sojourn.training.display import Display
 from sojourn.training.events import Events
 from sojourn.training.folder import RunFolder
@@ -199,7 +199,7 @@ def start_run(
     versions = {package: version(package) for package in RECORDED_VERSIONS}
     before = folder.record.get("versions", versions)
     folder.update_record({**description, "versions": versions, "status": "running", "error": None})
-    _cache_compilations()
+    cache_compilations()
     with ExitStack() as resources:
         # NumPy only acts here, on tiny matrices; its idle threads would spin against JAX's.
         resources.enter_context(threadpool_limits(1, "blas"))
@@ -229,13 +229,3 @@ def _flattened(nest: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flattened(value, f"{prefix}{key}.")
         elif prefix + key not in ("data", "init", "env.name"):  # these may move, or be given again
             yield prefix + key, value
-
-
-def _cache_compilations() -> None:
-    """Keep compiled programs between runs, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = cache_folder()
-        with suppress(OSError):  # a read-only home only costs time
-            cache.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(cache))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -71,7 +71,9 @@ def _by_networks(
 ) -> Callable[[Candidate], Appraisal]:
     from sojourn.recipes.judging.simulation import Model, World
     from sojourn.recipes.judging.values import Question
+    from sojourn.training.compiling import cache_compilations
 
+    cache_compilations()
     model_free = not isinstance(estimator, Model)
     if model_free and estimator.timeless and baseline.gamma == 1:
         raise InputError("This method ignores time limits, so it needs a --gamma below 1.")
