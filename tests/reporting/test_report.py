@@ -19,6 +19,7 @@ import sojourn
 from sojourn.cli.main import main
 from sojourn.core.pictures import visits
 from sojourn.maths.robust import interquartile_mean
+from sojourn.recipes.filming import _mujoco_draws
 from sojourn.reporting.charts import Chart
 from sojourn.reporting.diagnosis import diagnose
 from sojourn.reporting.records import Record
@@ -164,6 +165,13 @@ def test_a_replay_is_filmed_but_a_runs_record_cannot_choose_code_for_it():
     for env, video, cause in [(drawn, "a.mp4", "end in .gif"), (corridor, "a.gif", "render_mode")]:
         with pytest.raises(sojourn.InputError, match=cause):
             sojourn.evaluate(run, env, video=video)
+
+
+def test_runs_whose_simulator_cannot_draw_still_get_their_report(monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    _mujoco_draws.cache_clear()
+    found = sojourn.report([train(POLE, steps=128, seed=seed) for seed in (0, 1)])
+    assert ("set MUJOCO_GL" in found.notes[0], len(found.standings[0].values)) == (True, 2)
 
 
 def test_what_is_no_run_is_refused():

@@ -1,6 +1,9 @@
 """An episode as an animated picture."""
 
+import subprocess
+import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +40,18 @@ class Camera:
             frame = Image.fromarray(np.asarray(self._env.render(), np.uint8))
         except Exception as error:  # renderers' errors share no other base
             raise InputError(
-                f"The environment does not render here ({error}). It must draw with "
-                "render_mode='rgb_array'. MuJoCo with no screen needs MUJOCO_GL=egl or osmesa."
+                f"The environment does not render with render_mode='rgb_array': {error}"
             ) from error
         frame.thumbnail((SIDE, SIDE))
         return frame
+
+
+@cache
+def _mujoco_draws() -> bool:
+    """Tried in another process, since a second failure to reach OpenGL aborts this one."""
+    code = "import mujoco as m; m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
+    probe = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=False)
+    return probe.returncode == 0
 
 
 def check_video(file: Any) -> Path:
@@ -59,6 +69,8 @@ def film(
     task = either_task(
         env, {**(env_kwargs or {}), "render_mode": "rgb_array"}, limit, "gymnasium", dynamics
     )
+    if getattr(task, "model", None) is not None and not _mujoco_draws():
+        raise InputError("MuJoCo cannot draw here. With no screen, set MUJOCO_GL to egl or osmesa.")
     camera = Camera(task.make())
     task.make = lambda: camera
     play(task)

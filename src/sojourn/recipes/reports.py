@@ -61,7 +61,8 @@ def report(
         raise InputError(f"{path} must end in .html, so that no other file is overwritten.")
     try:
         records = [Record.read(folder) for folder in _folders(given)]
-        notes = [note for record in records[:MOST_FILMED] for note in _add_replay(record, env)]
+        # It stops at the first that cannot be filmed: a renderer may not survive a second failure.
+        notes = next(filter(None, (_add_replay(each, env) for each in records[:MOST_FILMED])), [])
         notes += [f"{record.path}: {fault}" for record in records for fault in diagnose(record)]
         write_report(records, path)
         ranked = standings(records) if len(records) > 1 else []

@@ -23,7 +23,8 @@ class Chart:
         self._marks: list[tuple[str, np.ndarray, str]] = []
         self._left, self._width, self._height = LEFT, WIDTH, HEIGHT
         if rows:
-            self._left = 10 + 6 * max(map(len, rows))
+            self._rows = [row if len(row) < 60 else f"{row[:28]}…{row[-28:]}" for row in rows]
+            self._left = 10 + 7 * max(map(len, self._rows))
             self._width, self._height = self._left + 380, BOTTOM + MARGIN + 18 * len(rows)
 
     def add(self, kind: str, x: Any, y: Any, side: int = 0) -> "Chart":
