@@ -17,7 +17,7 @@ import numpy as np
 import sojourn
 from benchmarks.harness import RESULTS, Finished, one_per_core, row, timed
 
-INPUTS, EPISODES, LENGTH = RESULTS / "inputs", 10, 200
+INPUTS, EPISODES, LENGTH, NOISE = RESULTS / "inputs", 10, 200, 0.3
 SWIMMER, TEAM = "Swimmer-v5", "mpe2.simple_reference_v3:parallel_env"
 ENVS = {
     "reach": "PointMaze_Open-v3",
@@ -29,8 +29,25 @@ ON_POLICY = "ppo trpo gail gail-s gaifo airl i2l garat rgat rarl dm2 dm2-sil ipp
 IN_PYTHON = "import json, sys, sojourn; getattr(sojourn, sys.argv[1])(**json.loads(sys.argv[2]))"
 
 
-def paddle(obs):
-    return np.tanh([3 * obs[2] + obs[6], -3 * obs[1] + obs[7]])
+class Paddler:
+    """The swimmer's logged behaviour, with the density that `td` asks for."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def mean(self, obs):
+        return np.tanh(obs[..., [2, 1]] * [3, -3] + obs[..., [6, 7]])
+
+    def __call__(self, obs):
+        return self.rng.normal(self.mean(obs), NOISE)
+
+    def log_prob(self, obs, action):
+        return -0.5 * (((action - self.mean(obs)) / NOISE) ** 2 + np.log(2 * np.pi * NOISE**2)).sum(
+            -1
+        )
+
+
+paddler = Paddler()
 
 
 def record(scale):
@@ -39,7 +56,7 @@ def record(scale):
         return
     size = {"episodes": EPISODES * scale, "max_episode_steps": LENGTH}
     heavier = {"out": folder / "swim.npz", "dynamics": {"density": 1.3}}
-    sojourn.record(lambda obs: paddle(obs) + rng.normal(0, 0.3, 2), SWIMMER, **size, **heavier)
+    sojourn.record(paddler, SWIMMER, **size, **heavier)
     sojourn.record(lambda _: rng.integers(6), ENVS["maxent"], out=folder / "taxi.npz", **size)
     sojourn.record(
         lambda obs: {a: rng.integers(50) for a in obs}, TEAM, out=folder / "team.npz", **size
@@ -52,8 +69,8 @@ def arguments(job, method, scale):
     folder = INPUTS / str(scale)
     given = {"method": method, "data": folder / ("taxi.npz" if method == "maxent" else "swim.npz")}
     if job == "evaluate":
-        behaviour = {"behaviour": INPUTS / "clone"} if method == "td" else {}
-        return given | {"policy": INPUTS / "clone"} | behaviour
+        known = {"behaviour": "benchmarks.every_method:paddler"} if method == "td" else {}
+        return given | {"policy": INPUTS / "clone"} | known
     given["steps"] = scale * (2048 if method in ON_POLICY.split() else 400)
     if job in ("train", "reach", "coordinate"):
         del given["data"]

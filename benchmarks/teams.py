@@ -55,10 +55,10 @@ def level(env, seed):
     return tried["return"] - TOLERANCE * abs(tried["return"])
 
 
-def one(env, method, seed, demos=None, core=None):
+def one(env, method, seed, steps=None, demos=None, core=None):
     seed, shown = int(seed), method.split()[0] == "dm2"
     words = ("--demos", demos or demonstrators(env) / "demos") if shown else ()
-    done = coordinate(env, method, seed, *words, core=core)
+    done = coordinate(env, method, seed, *words, core=core, steps=steps)
     kept = [each for each in done.metrics if each.get("kept")]
     if env in (KITING, SPREAD):
         good = [each for each in kept if each["return"] >= level(env, seed)]
@@ -70,10 +70,12 @@ def one(env, method, seed, demos=None, core=None):
     row(env, method + " apart" * bool(demos), seed, final, first, f"{done.seconds:.0f} s")
 
 
-def table(envs, methods, seeds=(0,), demos=None):
+def table(envs, methods, seeds=(0,), steps=None, demos=None):
     if any(method.split()[0] == "dm2" for method in methods):
         list(map(demonstrators, envs))
-    list(one_per_core(lambda job, core: one(*job, demos, core), product(envs, methods, seeds)))
+    list(
+        one_per_core(lambda job, core: one(*job, steps, demos, core), product(envs, methods, seeds))
+    )
 
 
 def skirmish():
@@ -82,6 +84,7 @@ def skirmish():
 
 def baselines():
     table(["smax/2s3z"], ["ippo"], SEEDS)
+    table(["smax/2s3z"], ["ippo"], SEEDS, 4_000_000)
     table(["smax/2s3z"], ["mappo", "qmix"])
 
 
@@ -99,7 +102,7 @@ def ablation(env=KITING):
     shutil.rmtree(mixed, ignore_errors=True)
     for place, agent in enumerate(sojourn.load_policy(demonstrators(env))):
         shutil.copytree(demonstrators(env, 100 + place) / "demos" / agent, mixed / agent)
-    table([env], ["dm2"], SEEDS, mixed)
+    table([env], ["dm2"], SEEDS, demos=mixed)
 
 
 def outnumbered():
