@@ -9,6 +9,7 @@ import sys
 import tempfile
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -19,6 +20,7 @@ from benchmarks.harness import SEEDS, make, one_per_core, row, run
 from benchmarks.peers import run_peer
 from sojourn import tabular
 from sojourn.networks.tensor_file import stored_mlp
+from sojourn.training import schedule
 from sojourn.training.checkpoint import read_checkpoint
 
 METHODS = [method.name for method in sojourn.methods() if method.job == "reach"]
@@ -113,18 +115,31 @@ def picture(result):
 
 
 def speed():
-    """Steps a second of TD3 with hindsight, at one update for four steps."""
+    """Steps a second of TD3 with hindsight, at one update for four steps: with its trials, and
+    without them, as the peer runs.
+    """
     for env, width in product((MAZES[0], "FetchReach-v4"), (256, 64)):
         settings = {"hidden": [width] * 2, "batch_size": width, "layer_norm": False, "n_step": 1}
         settings |= {"updates_per_step": 0.25, "horizon": 8, "critics": 2, "target_noise": 0.2}
-        settings = json.dumps({f"learner.{name}": value for name, value in settings.items()})
-        done = run(
-            "reach", "--env", env, "--method", "her", "--seconds", 16, "--settings", settings
-        )
-        _, first, *_, last = (each for each in done.metrics if "critic_loss" in each)
-        ours = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+        settings = {f"learner.{name}": value for name, value in settings.items()}
+        ours = [
+            rate(env, settings, spacing)
+            for spacing in (schedule.FEWEST_STEPS_BETWEEN_TRIALS, 10**9)
+        ]
         theirs = run_peer("robotics", "sb3_her.py", env, width, 1500)[0]["steps_per_second"]
-        row(env, f"2x{width}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}")
+        figures = (f"{each:,.0f}" for each in (*ours, theirs))
+        row(env, f"2x{width}", *figures, f"{ours[1] / theirs:.1f}")
+
+
+def rate(env, settings, steps_between_trials):
+    rows = []
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(schedule, "FEWEST_STEPS_BETWEEN_TRIALS", steps_between_trials),
+    ):
+        sojourn.reach(env, settings=settings, seconds=12, out=out, callback=rows.append, quiet=True)
+    _, first, *_, last = (each for each in rows if "critic_loss" in each)
+    return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
 
 
 if __name__ == "__main__":
