@@ -98,6 +98,7 @@ def arguments(job, method):
     if method in ("t-rex", "preferences"):
         Path("ranks.csv").write_text("episode,rank\n" + "".join(f"{n},{n}\n" for n in range(6)))
         Path("pairs.csv").write_text("better,worse\n0,1\n1,2\n3,4\n0,5\n")
+        given["steps"] = 1200
         given |= {"ranking": "ranks.csv"} if method == "t-rex" else {"comparisons": "pairs.csv"}
     given |= {"expert": balance} if method in ("dagger", "searn") else {}
     return given, narrow | {"env": POLE}, "shape"

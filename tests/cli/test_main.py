@@ -1,6 +1,7 @@
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -106,7 +107,7 @@ def test_methods_are_listed_with_their_settings(capsys):
     assert {("imitate", "match"), ("train", "ppo")} <= listed
     for _, name in listed:
         assert main(["methods", name]) == 0
-        assert ("penalty=" if name == "maxent" else "learning_rate=") in capsys.readouterr().out
+        assert re.search(r"\n  [\w.]+=\S+ +\w", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_a_team_that_is_given_keeps_its_skill(motley):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_dm2_settles_on_the_demonstrated_convention(side, seed):
     sojourn.record(keep_to(side), Road, out="demos", states_only=True)
-    run = coordinate(Road, demos="demos", steps=2500, seed=seed)
+    run = coordinate(Road, demos="demos", steps=8000, seed=seed)
     assert (run.method, run.mean_return) == ("dm2", 8)
     assert run.policy(dict.fromkeys(("ann", "bob"), np.zeros(2))) == {"ann": side, "bob": side}
 

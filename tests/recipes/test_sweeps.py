@@ -1,7 +1,6 @@
 import json
 import os
 import secrets
-import shutil
 import signal
 import subprocess
 import sys
@@ -64,25 +63,34 @@ def test_a_sweep_retries_a_killed_run_and_repeats_none_that_finished():
     assert "2 runs" in (done.path / "report.html").read_text()
 
 
-def test_a_two_node_cluster_loses_a_worker_but_no_run(monkeypatch):
-    for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
-        monkeypatch.setenv(name, "0")  # the second keeps it on loopback
-    log, scratch = study("os.getppid()"), tempfile.mkdtemp()  # a socket's path must be short
-    monkeypatch.setenv("RAY_TMPDIR", scratch)
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or it saves one in the user's home
-    cluster_utils = pytest.importorskip("ray.cluster_utils")
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 2**27}
-    head = node | {"include_dashboard": False}
-    cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
-    try:
-        cluster.add_node(**node)
-        done = sojourn.sweep("study/plan.toml", address=cluster.address, quiet=True)
-    finally:
-        cluster.shutdown()
-        shutil.rmtree(scratch, ignore_errors=True)
-    seeds = [json.loads(path.read_text())["seed"] for path in done.path.glob("*/run.json")]
-    assert (sorted(seeds), done.steps) == ([0, 1], sum(run.steps for run in done.runs))
-    assert done.runs[1].policy(np.zeros(3)).shape == (1,)
+CLUSTER = """
+import sojourn
+from ray.cluster_utils import Cluster
+
+node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 2**27}
+cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+try:
+    cluster.add_node(**node)
+    sojourn.sweep("study/plan.toml", address=cluster.address)
+finally:
+    cluster.shutdown()
+"""
+
+
+def test_a_two_node_cluster_loses_a_worker_but_no_run():
+    """In a process of its own, since Ray ends any that has lost its cluster."""
+    log = study("os.getppid()")
+    with tempfile.TemporaryDirectory() as scratch:  # a socket's path must be short
+        # No statistics are sent, it keeps to loopback, and it saves nothing in the user's home.
+        options = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        options |= {"RAY_TMPDIR": scratch, "RAY_AUTH_TOKEN": secrets.token_hex()}
+        subprocess.run([sys.executable, "-c", CLUSTER], env=os.environ | options, check=True)
+    records = [json.loads(path.read_text()) for path in Path("runs/plan").glob("*/run.json")]
+    assert sorted((each["seed"], each["status"]) for each in records) == [
+        (0, "finished"),
+        (1, "finished"),
+    ]
+    assert sojourn.sweep("study/plan.toml", quiet=True).runs[1].policy(np.zeros(3)).shape == (1,)
     homes = {line.split()[1] for line in log.read_text().splitlines()}
     assert len(homes) == 3, "one try was lost, and none ran in the sweep's own folder"
     assert str(Path("study").absolute()) not in homes

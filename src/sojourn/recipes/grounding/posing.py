@@ -20,7 +20,7 @@ from sojourn.networks.policy import Policy
 from sojourn.recipes.catalogue import configure
 from sojourn.recipes.grounding.method import Method, has_range
 from sojourn.recipes.grounding.problem import Problem, Workshop
-from sojourn.recipes.grounding.solving import solve
+from sojourn.recipes.grounding.solving import PARTLY, solve
 from sojourn.recipes.imitation.posing import check_can_be_matched, horizon_for, reading_notes
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
@@ -142,6 +142,6 @@ def _report(shop: Workshop, grounding: Grounding) -> None:
         )
     if not shop.shows_gap(before):
         run.note("The log shows no clear gap between the simulator and the real system.")
-    remains = after > before / 4 and shop.shows_gap(after) and has_range(shop.spaces)
+    remains = after > PARTLY * before and shop.shows_gap(after) and has_range(shop.spaces)
     if remains and (obstacle := solve(shop, grounding, PROBED_STEPS, charged=False).obstacle):
         run.note(obstacle)

@@ -10,9 +10,10 @@ from sojourn.estimators.grounding import Grounding
 from sojourn.recipes.grounding.problem import Workshop
 
 PASSES, AT_BOUND = 3, 0.999
-MOSTLY, OFTEN, STEADY = 0.5, 0.2, 0.2
-"""A gap cannot be closed if this share of it is left, and either this share of the steps press
-against a bound, or what is left correlates this much from step to step. Noise does neither."""
+MOSTLY, PARTLY, OFTEN, STEADY = 0.5, 0.05, 0.2, 0.2
+"""A gap cannot be closed if it is mostly left, and either the steps often press on beyond a bound,
+or what is left correlates steadily from step to step. Noise does neither. If it is only partly
+left, it must be steady and the best actions often at a bound."""
 
 
 class Solved(NamedTuple):
@@ -22,14 +23,18 @@ class Solved(NamedTuple):
     left: float
     pressing: float
     steadiness: float
+    pinned: float
 
     @property
     def obstacle(self) -> str | None:
-        if self.left < MOSTLY or (self.pressing < OFTEN and self.steadiness < STEADY):
+        steady = self.steadiness >= STEADY
+        short = self.pinned >= OFTEN and steady and self.left >= PARTLY
+        short |= self.pressing >= OFTEN and self.left >= MOSTLY
+        if not (short or (steady and self.left >= MOSTLY)):
             return None
         cause = "The real system moves in ways that the actions do not control"
-        if self.pressing >= OFTEN:
-            cause = f"In {self.pressing:.0%} of steps it would take an action beyond the bounds"
+        if short:
+            cause = f"In {self.pinned:.0%} of steps it would take an action beyond the bounds"
         return (
             f"No permitted action can close this gap: the best for each step leaves {self.left:.0%}"
             f" of it. {cause}, so the simulator's physics must change."
@@ -51,6 +56,7 @@ def solve(shop: Workshop, grounding: Grounding, most_steps: int, *, charged: boo
             solver.miss.mean() / (before + 1e-12),
             ((abs(solver.action) > AT_BOUND) & (solver.action * steps.action > 0)).any(1).mean(),
             np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) + 1e-12),
+            (abs(solver.action) > AT_BOUND).any(1).mean(),
         ]
         return {"best": solver.action, "figures": np.array(figures)}
 
