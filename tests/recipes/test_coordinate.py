@@ -177,6 +177,12 @@ def test_users_own_layouts_are_read_alike():
         assert (ann.tolist(), bob[:, 1].tolist()) == ([[t, 0] for t in range(4)], [1] * 4)
 
 
+def test_one_agents_nested_fields_are_no_team():
+    fields = {"observation": np.zeros((3, 2)), "goal": np.ones((3, 2))}
+    data = {"observations": fields, "next_observations": fields}
+    assert sojourn.inspect(data, episode="none").agents is None
+
+
 def test_demonstrations_may_lack_the_masks():
     ends = {"timeouts": [False, True]}
     shapes = {"picker": (2, 1), "steerer": (2, 3)}

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +53,7 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     """
     if isinstance(data, Mapping):
         nested = all(isinstance(own, Mapping) or paths_in(own) for own in data.values())
-        keyed = nested and (certain or len(data) > 1)
+        keyed = nested and (certain or _could_be_agents(data))
         return {str(name): (own, None) for name, own in data.items() if keyed}
     paths = [Path(path).expanduser() for path in paths_in(data)]
     if len(paths) == 1 and paths[0].is_dir() and not is_data_set(paths[0]):
@@ -75,12 +75,18 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     return {name: (named[name], None) for name in sorted(named, key=natural) if certain}
 
 
+def _could_be_agents(names: Collection[Any]) -> bool:
+    return len(names) > 1 and not {"obs", "observation", "observations"} & set(names)
+
+
 def _named_within(source: Any, *, certain: bool) -> list[str]:
     with suppress(BadZipFile, OSError, AttributeError, TypeError), ZipFile(source) as archive:
         keys = [name.split("/") for name in archive.namelist()]
         names = dict.fromkeys(key[0] for key in keys)
         observers = {key[0] for key in keys if key[1:] and key[1].startswith("obs")}
-        keyed = all(key[1:] for key in keys) and (certain or len(names) == len(observers) > 1)
+        keyed = all(key[1:] for key in keys) and (
+            certain or (_could_be_agents(names) and observers == set(names))
+        )
         return list(map(unquote, names)) if keyed else []
     return agents_of_table(source) if certain else []
 
