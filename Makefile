@@ -18,7 +18,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -n auto --maxprocesses 4 -q
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

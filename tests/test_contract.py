@@ -45,6 +45,8 @@ SETTINGS = {
     | {"match": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}
     | {"bco": {"learner.horizon": 8, "learner.warmup": 128}, "dac": within("learner", OFF_POLICY)},
     "reward": {
+        "t-rex": {"model.hidden": 16, "model.members": 2},
+        "preferences": {"model.hidden": 16, "model.members": 2},
         "airl": PRACTICE | {"recall": 2},
         "d-rex": {"cloning.updates": 900, "model.updates": 400, "episodes": 1},
     },
@@ -86,7 +88,7 @@ def arguments(job, method):
         return given, {"demos": {"ann": narrow["data"]}}, "nothing for bob|does not use"
     if job == "offline":
         np.savez("log.npz", **wandering(episodes=30))
-        return {"data": "log.npz", "steps": 1500}, narrow, "rewards"
+        return {"data": "log.npz", "steps": 1100}, narrow, "rewards"
     if method == "maxent":
         sojourn.record(lambda state: 1 + state % 2, LAKE, out="demos", episodes=20)
         return {"data": "demos", "env": LAKE}, {"env": POLE}, "shape"

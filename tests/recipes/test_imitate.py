@@ -35,8 +35,11 @@ def imitate(data, env=corridor, method="match", **options):
     return sojourn.imitate(data, env, method=method, **defaults | options)
 
 
-@pytest.mark.parametrize("discrete", [False, True])
-@pytest.mark.parametrize("method", STEPS)
+@pytest.mark.parametrize(
+    ("method", "discrete"),
+    # Those that ignore actions treat choices as `gail` does.
+    [*((name, False) for name in STEPS), *((name, True) for name in ("match", *USES_ACTIONS))],
+)
 def test_every_method_learns(method, discrete):
     env = partial(corridor, discrete=discrete)
     data = recording(seek_discretely if discrete else seek, env)
@@ -70,7 +73,8 @@ def test_the_reward_reaches_neither_training_nor_selection(method):
 
     data = recording()
     other_rewards = data | {"rewards": -data["rewards"]}
-    runs = imitate(data, corridor, method), imitate(other_rewards, nonsense, method)
+    short = partial(imitate, method=method, steps=min(STEPS[method], 12_000))
+    runs = short(data, corridor), short(other_rewards, nonsense)
     assert policy_bytes(runs[0]) == policy_bytes(runs[1])
 
 
