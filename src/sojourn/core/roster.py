@@ -29,6 +29,10 @@ def is_masked(spaces: Spaces) -> bool:
     return spaces.discrete and first.path == (MASK,) and first.size == spaces.actions.size
 
 
+def mask_width(spaces: Spaces) -> int:
+    return is_masked(spaces) * spaces.actions.size
+
+
 class Member(NamedTuple):
     """An agent, and its columns in the team's vectors."""
 
@@ -111,7 +115,7 @@ class Roster:
         """The columns of masks and statuses, which must not be standardised."""
         flags = np.zeros(self.observations.size, bool)
         for _, spaces, obs, _ in self.members:
-            flags[obs.start : obs.start + is_masked(spaces) * spaces.actions.size] = True
+            flags[obs.start : obs.start + mask_width(spaces)] = True
             flags[obs.stop : obs.stop + STATUS] = True
         return flags
 

@@ -1,6 +1,6 @@
 """The pictures of a finished run: where its policy goes, against where it should."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from sojourn.data.demonstrations import Demonstrations
 from sojourn.maths.distributions import NEAR_BOUND
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, read_policy
+from sojourn.simulators.rollouts import Episode
 from sojourn.training.run import Run
 
 WHERE, OURS = "Where the policy goes, against where it should", "the policy"
@@ -24,13 +25,12 @@ def behaviour(
     """Without a simulator only the policy's actions can be shown, in the data's own states."""
     facts: Picture = {"kind": "facts"} | ({"steps": len(demos.steps.obs)} if demos else {})
     if run.played:
-        steps = join([episode.steps for episode in run.played])
-        sides = {OURS: steps.obs} | ({shown: demos.steps.obs} if demos else {})
+        ours = np.concatenate([episode.steps.obs for episode in run.played])
+        sides = {OURS: ours} | ({shown: demos.steps.obs} if demos else {})
         title = WHERE if demos else "Where the policy goes"
         yield from in_observations(title, spaces, sides, run.columns)
-        facts["length"] = len(steps.obs) / len(run.played) if steps.terminated.any() else None
+        facts |= facts_of(spaces, run.played)
         facts["shown_length"] = demos and len(demos.steps.obs) / demos.episodes
-        facts["at_bounds"] = _at_bounds(spaces, spaces.actions.to_unit(steps.action))
     if demos and demos.steps.action is not None and (run.folder.path / POLICY_FILE.name).exists():
         chosen, logged = _asked(read_policy(run.folder.path), demos)
         sides = {OURS: _rows(spaces, chosen), shown: _rows(spaces, logged)}
@@ -44,6 +44,16 @@ def behaviour(
         facts = {"at_bounds": _at_bounds(spaces, chosen)} | facts
         facts["shown_at_bounds"] = _at_bounds(spaces, logged)
     yield facts
+
+
+def facts_of(spaces: Spaces, played: Sequence[Episode]) -> Picture:
+    """What the diagnosis needs to know of a policy's episodes."""
+    steps = join([episode.steps._replace(obs=None, next_obs=None) for episode in played])
+    return {
+        "kind": "facts",
+        "length": len(steps.action) / len(played) if steps.terminated.any() else None,
+        "at_bounds": _at_bounds(spaces, spaces.actions.to_unit(steps.action)),
+    }
 
 
 def in_observations(

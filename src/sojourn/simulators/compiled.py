@@ -114,7 +114,7 @@ def _rollout(
     key: Array,
 ) -> tuple[Play, Array, Step]:
     """Episodes start from `fresh`, passed along by one environment at each step: making a start
-    for every environment at every step would cost a third of the simulator's time.
+    for every environment at every step would mostly be wasted.
     """
 
     def advance(carry: tuple[Play, Play, Array], key: Array) -> tuple[Any, Step]:

@@ -18,7 +18,7 @@ from sojourn.recipes.design import design, outline
 from sojourn.recipes.goals.reaching import Problem
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
-from sojourn.recipes.portraits import WHERE, behaviour
+from sojourn.recipes.portraits import WHERE, facts_of
 from sojourn.simulators.task import Task
 from sojourn.training.run import Run
 from sojourn.training.simulation import random_play
@@ -93,9 +93,7 @@ def _portray(problem: Problem, run: Run) -> Iterator[Picture]:
     yield scatter(
         "Goals", names[axes[0]], names[axes[1]], {"reached": places[won], "missed": places[~won]}
     )
-    yield from (
-        each for each in behaviour(problem.task.spaces, None, run) if each["kind"] == "facts"
-    )
+    yield facts_of(problem.task.spaces, run.played)
 
 
 def _suited(task: Task, name: str | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.machine import cores
 from sojourn.core.pictures import Picture
-from sojourn.core.roster import is_masked
+from sojourn.core.roster import mask_width
 from sojourn.core.settings import setting
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Learner
@@ -107,7 +107,7 @@ class Problem:
                 continue
             sides = {member.name: own} | ({} if shown is None else {"its demonstrations": shown})
             # The data may lack the masks.
-            masks = is_masked(member.spaces) * member.spaces.actions.size
+            masks = mask_width(member.spaces)
             sides = {
                 name: rows * (np.arange(rows.shape[1]) >= masks) for name, rows in sides.items()
             }
