@@ -10,6 +10,8 @@ SAMPLE = 1000
 SHORTEST_LIMIT = 20
 ROUND = 50
 """Beside an environment's own limit, only a multiple of this is believed to be another."""
+LONG = 100
+"""Episodes that all have this many steps, or more, are plainly cut by a time limit."""
 
 
 def settle_ends(recording: Recording, time_limit: float | None, declared: str | None) -> Recording:
@@ -55,6 +57,12 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
     alike = len(lengths) > 1 and np.ptp(lengths) == 0
     why, stated = "the time limit", limit is not None
     guessing = kinds != End.CLAIMED
+    if not stated and _pay_at_the_end(recording, vague, lengths == lengths.max()):
+        about.notes.append(
+            "The last row's reward stands out from those before it, so episodes count as ended by "
+            "the task. If a time limit cut them, pass --ends timeout."
+        )
+        return np.ones(len(lengths), bool)
     if (
         guessing.all()
         and (evident := _evident_limit(lengths))
@@ -86,13 +94,26 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
             "If the task ended them, pass --ends terminal."
         )
     in_doubt = (terminal if stated else np.ones_like(terminal)) & (kinds == End.DONE)
-    if in_doubt.any() and (alike or recording.thinned):
+    plain_limit = not stated and (lengths[0] >= LONG or lengths[0] % ROUND == 0)
+    if in_doubt.any() and ((alike and not plain_limit) or recording.thinned):
         since = "rows are missing" if recording.thinned else f"each has {lengths[0]:.0f} steps"
         about.doubt = (
             f"The data cannot tell whether the task or a time limit ended its episodes, since "
             f"{since}. Say which with --ends terminal or --ends timeout."
         )
     return terminal
+
+
+def _pay_at_the_end(recording: Recording, vague: np.ndarray, longest: np.ndarray) -> bool:
+    """Whether the longest episodes end in a final reward, which no time limit would cause."""
+    last = recording.last_rows[vague][longest & (recording.lengths[vague] >= 3)]
+    if recording.rewards is None or len(last) < 3:
+        return False
+    rewards = recording.rewards[last[:, None] + [-2, -1, 0]].astype(float)
+    before, final = abs(np.diff(rewards)).T
+    # Some loggers fill the last row's reward with 0.
+    stands_out = (final > 3 * np.quantile(before, 0.95)) & (rewards[:, -1] != 0)
+    return bool(stands_out.sum() >= max(3, len(last) / 5))
 
 
 def _evident_limit(lengths: np.ndarray) -> int | None:

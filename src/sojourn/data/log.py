@@ -49,15 +49,24 @@ class Log:
 
 
 def mark_ends(flags: Mapping[str, np.ndarray], boundaries: np.ndarray) -> np.ndarray:
-    """`End` codes from the layout's boundaries and any `terminals`, `timeouts` and `dones`."""
+    """`End` codes from the layout's boundaries and its flags.
+
+    `terminated` is Gymnasium's flag, and is believed. Many writers also set `terminals` and `dones`
+    at a time limit, so those are believed only where another flag tells the two apart.
+    """
     ends = boundaries * np.int8(End.TIMEOUT if flags else End.UNMARKED)
+    for flag in flags.values():
+        ends[flag] = End.TIMEOUT
     timeouts = flags.get("timeouts", np.zeros_like(boundaries))
     terminal = End.TERMINAL if timeouts.any() else End.CLAIMED if "timeouts" in flags else None
-    if "dones" in flags:
-        ends[flags["dones"]] = End.TIMEOUT if "terminals" in flags else terminal or End.DONE
-    ends[timeouts] = End.TIMEOUT
-    if "terminals" in flags:
+    if "terminated" in flags:
+        ends[flags["terminated"]] = End.TERMINAL
+    elif "terminals" in flags:
+        if "dones" in flags and (flags["dones"] & ~flags["terminals"]).any():
+            terminal = End.TERMINAL
         ends[flags["terminals"]] = terminal or End.FLAGGED
+    elif "dones" in flags:
+        ends[flags["dones"] & ~timeouts] = terminal or End.DONE
     return ends
 
 

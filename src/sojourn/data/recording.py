@@ -57,6 +57,8 @@ class About:
     declared: Declared = field(default_factory=Declared)
     doubt: str | None = None
     """A question about the ends that must be answered before they are learned from."""
+    alignment_unknown: bool = False
+    """Whether neither the layout nor the user says if a row's action came before its state."""
 
 
 @dataclass(frozen=True)

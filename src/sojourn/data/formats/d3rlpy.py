@@ -72,5 +72,4 @@ def _read_episodes(store: Hdf5Store, about: About) -> Log:
     boundaries = boundaries_after(agreed_lengths(lengths))
     terminals = boundaries.copy()
     terminals[boundaries] = as_flag("terminated", arrays["terminated"])
-    flags = {"terminals": terminals, "timeouts": boundaries & ~terminals}
-    return as_log(about, roles, arrays, mark_ends(flags, boundaries))
+    return as_log(about, roles, arrays, mark_ends({"terminated": terminals}, boundaries))

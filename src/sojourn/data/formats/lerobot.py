@@ -20,6 +20,13 @@ from sojourn.data.reading import Reading
 from sojourn.data.recording import About, End, closes_episode
 
 NEWEST = 3
+ENDS = {
+    "dones": End.DONE,
+    "timeouts": End.TIMEOUT,
+    "terminals": End.TERMINAL,
+    "terminated": End.TERMINAL,
+}
+"""What each flag means. Of two on one row, the later counts."""
 
 
 def is_lerobot(folder: Path) -> bool:
@@ -53,7 +60,7 @@ def read_lerobot(folder: Path, reading: Reading) -> Log:
     arrays = {name: array[order] for name, array in arrays.items()}
     last = closes_episode(ends)
     # `next.done` can be on for an episode's last few rows, so it is read on the last alone.
-    for flag, end in (("dones", End.DONE), ("timeouts", End.TIMEOUT), ("terminals", End.TERMINAL)):
+    for flag, end in ENDS.items():
         if name := roles.flags.get(flag):
             ends[as_flag(name, arrays[name]) & last] = end
 
