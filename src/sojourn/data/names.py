@@ -33,12 +33,13 @@ _WHOLE_NAMES = {
         f"(episode)?(steps?|timesteps?|iteration|transition|frame){_ID}",
         "t|time(stamp)?(s|ms|sec|seconds)?|datetime",
     ),
-    "terminals": ("(is|next)?(terminals?|terminated|terminations?)",),
+    "terminated": ("(is|next)?(terminated|terminations?)", "isterminal"),
+    "terminals": ("(is|next)?terminals?",),
     "timeouts": ("(is|next|timelimit)?(timeouts?|truncated|truncations?)",),
     "dones": ("(is|next)?dones?", "islast|episodeends?"),
     "starts": ("episodestarts?|isfirst",),
 }
-FLAGS = ("terminals", "timeouts", "dones")
+FLAGS = ("terminated", "terminals", "timeouts", "dones")
 _UNIT = re.compile(r"\s*[(\[].*[)\]]\s*$")
 
 
@@ -103,7 +104,7 @@ def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
 def usual(role: str, names: Sequence[str]) -> list[str]:
     for family in _WHOLE_NAMES.get(role, ()):
         for name in names:
-            if re.fullmatch(family, _squashed(_UNIT.sub("", name))):
+            if re.fullmatch(family, loose(name)):
                 return [name]
     for family in _PREFIXES.get(role, ()):
         # The prefix must be a word of its own: obs_0, obs0 or obsSpeed, but not obstacle.
@@ -166,7 +167,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 def _in_order(names: list[str]) -> list[str]:
     """Names that differ only in a number go by that number, and others stay in order."""
-    alike = len({re.sub(r"\d+", "", _squashed(_UNIT.sub("", name))) for name in names}) == 1
+    alike = len({re.sub(r"\d+", "", loose(name)) for name in names}) == 1
     return sorted(names, key=natural) if alike else names
 
 
@@ -178,6 +179,11 @@ def natural(name: str) -> list[int | str]:
 def listing(names: Iterable[str], most: int = 20) -> str:
     names = list(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))
+
+
+def loose(name: str) -> str:
+    """A name without its letter case, its separators and its unit."""
+    return _squashed(_UNIT.sub("", name))
 
 
 def _squashed(name: str) -> str:
