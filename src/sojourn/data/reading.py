@@ -8,8 +8,13 @@ from typing import Any
 from sojourn.core.errors import InputError, unknown
 
 MOST_BYTES = 8 * 2**30
-CHOICES = {"ends": ("terminal", "timeout"), "alignment": ("before", "after"), "decimal": (".", ",")}
-PATTERNS = ("obs", "action", "reward", "episode")
+CHOICES = {
+    "ends": ("terminal", "timeout"),
+    "alignment": ("before", "after"),
+    "decimal": (".", ","),
+    "dates": ("day-first", "month-first", "year-first"),
+}
+PATTERNS = ("obs", "action", "reward", "episode", "time")
 _CONDITION = re.compile(r"(.+?)\s*(>=|<=|==|!=|>|<)\s*(-?\d*\.?\d+(?:[eE][-+]?\d+)?)\s*")
 
 
@@ -21,11 +26,14 @@ class Reading:
     action: tuple[str, ...] = ()
     reward: tuple[str, ...] = ()
     episode: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
     ends: str | None = None
     alignment: str | None = None
     until: str | None = None
     decimal: str | None = None
+    dates: str | None = None
     drop_invalid: bool = False
+    keep_outliers: bool = False
     states_only: bool = False
     agent: str | None = None
     """Whose part to read, of a file that holds a team's."""

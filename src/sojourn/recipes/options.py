@@ -125,6 +125,12 @@ class ReadingOptions(TypedDict, total=False):
     episode: Annotated[
         Patterns, Option("The columns that label episodes, or none.", "NAMES", "words")
     ]
+    time: Annotated[
+        Patterns,
+        Option(
+            "The column of steps or times, a date and a time column, or none.", "NAMES", "words"
+        ),
+    ]
     ends: Annotated[
         str | None, Option("What ends the episodes, if the data does not say.", "terminal|timeout")
     ]
@@ -136,4 +142,13 @@ class ReadingOptions(TypedDict, total=False):
         str | None, Option("End episodes at the first row where, say, 'x>=0.5'.", "CONDITION")
     ]
     decimal: Annotated[str | None, Option("A CSV's decimal mark, if it cannot be told.", ".|,")]
-    drop_invalid: Annotated[bool, Option("Leave out rows with NaN or blanks.", form="flag")]
+    dates: Annotated[
+        str | None,
+        Option("How to read 01/02/26, if it cannot be told.", "day-first|month-first|year-first"),
+    ]
+    drop_invalid: Annotated[
+        bool, Option("Leave out rows with NaN, blanks or words in place of numbers.", form="flag")
+    ]
+    keep_outliers: Annotated[
+        bool, Option("Keep values like -9999 that lie far from all others.", form="flag")
+    ]
