@@ -1,5 +1,7 @@
 """Sojourn turns recorded behaviour into policies by matching visitation distributions."""
 
+import os
+
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.core.estimate import Estimate
 from sojourn.recipes.catalogue import MethodInfo, methods
@@ -22,6 +24,10 @@ from sojourn.recipes.sweeps.sweeping import Sweep, sweep
 from sojourn.training.result import Result
 
 __version__ = "0.4.0"
+
+# Both libraries report to their makers by default. They read these when they load, which is never
+# before this line, and child processes inherit them.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0")
 
 __all__ = [
     "Estimate",

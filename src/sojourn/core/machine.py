@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import BinaryIO
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -19,6 +20,17 @@ def job_started() -> float:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "sojourn"
+
+
+def take_standard_input() -> BinaryIO:
+    """A child's pipe from its parent, moved out of reach of libraries and of the user's code.
+
+    On Windows, loading a DLL hangs while another thread waits to read standard input.
+    """
+    pipe = os.fdopen(os.dup(0), "rb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return pipe
 
 
 def cores() -> int:

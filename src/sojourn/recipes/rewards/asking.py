@@ -1,5 +1,6 @@
 """Putting pairs of stretches to the user's function."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,11 +22,10 @@ class Asker:
     def __init__(self, run: Run, ask: Callable[[Any, Any], Any], spaces: Spaces) -> None:
         self._ask, self._spaces, self._path = ask, spaces, run.folder.path / ANSWERS
         self._path.touch()
-        text = self._path.read_text()
-        whole = text[: text.rfind("\n") + 1]  # a kill may have cut the last line short
-        self._saved = iter(whole.split())
-        with self._path.open("r+") as file:
-            file.truncate(len(whole))
+        content = self._path.read_bytes()
+        whole = content[: content.rfind(b"\n") + 1]  # a kill may have cut the last line short
+        self._saved = iter(whole.decode("utf-8-sig").split())
+        os.truncate(self._path, len(whole))
 
     def answers(self, steps: Step, pairs: Stretches) -> np.ndarray:
         """For each pair, the chance that the first is better; NaN where it was skipped."""
