@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
+SEEDS ?= 1,2,3
 
-.PHONY: demo demo-data test
+.PHONY: demo demo-data lint quick seeds test
 
 demo: .venv/.installed
 	$(BIN)/sojourn demo
@@ -13,12 +15,20 @@ demo-data: .venv/.installed
 		--out $$scratch/states.npz && \
 	mv $$scratch/states.npz src/sojourn/assets/hopper_states.npz
 
-test: .venv/.installed-dev
+lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
+
+test: lint
+	$(PYTEST)
+
+quick: lint
+	$(PYTEST) -m "not learns and not slow"
+
+seeds: .venv/.installed-dev
+	$(PYTEST) -m learns --seeds $(SEEDS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,12 @@
+"""Fixtures, and the kinds of test.
+
+A test that takes the `seed` fixture is a learning test: it gets the `learns` mark, its programs
+are compiled to run fast, and `--seeds 1,2,3` repeats it with those seeds. Any other test that takes
+more than a second or two is marked `slow`. `make quick` leaves out both kinds.
+"""
+
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -7,11 +15,61 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-# The workers already fill the cores, so splitting each program among threads only adds work.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
-
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 MAPS, MOST_MAPS = Path("/proc/self/maps"), 40_000
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+os.environ["XDG_CACHE_HOME"] = str(ROOT / ".test_cache")
+# Most tests run a program only a few times, so optimising it would cost more than it saves.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# The workers already fill the cores, so more threads only add work.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"):
+    os.environ.setdefault(name, "1")
+XLA_FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
+if version("jaxlib").startswith("0.10."):
+    # The older code generator compiles in half the time. Later versions abort on this flag.
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="0", help="seeds for the learning tests, such as 1,2,3")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "learns: takes the `seed` fixture, and trains for long")
+    config.addinivalue_line("markers", "slow: takes more than a second or two")
+
+
+def pytest_generate_tests(metafunc):
+    if "_optimised_programs" in metafunc.fixturenames:
+        seeds = [int(seed) for seed in metafunc.config.getoption("seeds").split(",")]
+        params = [pytest.param(seed, marks=pytest.mark.learns, id=f"seed{seed}") for seed in seeds]
+        metafunc.parametrize("seed", params, indirect=True)
+
+
+@pytest.fixture
+def seed(request, _optimised_programs):
+    """Pass it to whatever a learning test trains."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _optimising():
+    """Part of the key of JAX's caches, so that no test inherits the other kind of program."""
+    import jax
+
+    return jax.make_user_context(False)
+
+
+@pytest.fixture
+def _optimised_programs(_optimising):
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    with _optimising(True):
+        yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)

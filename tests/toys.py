@@ -47,6 +47,7 @@ class Corridor(gymnasium.Env):
 
     def __init__(self, discrete=False, goal=0.5, unit=1.0, offset=0.0, low=-1.0, high=1.0):
         self.discrete, self.goal, self.unit, self.offset = discrete, goal, unit, offset
+        self.low, self.high = np.float32([low, high]).tolist()
         self.observation_space = Box(-np.inf, np.inf, (2,), np.float64)
         self.action_space = Discrete(3, start=4) if discrete else Box(low, high, (1,))
 
@@ -59,14 +60,17 @@ class Corridor(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action):
-        space = self.action_space
-        assert space.contains(np.asarray(action, space.dtype))
+        """In plain Python, since the tests take millions of these steps."""
         if self.discrete:
+            assert action in (4, 5, 6)
             push = action - 5
-        elif space.is_bounded():
-            push = np.interp(action[0], [space.low[0], space.high[0]], [-1, 1])
         else:
-            push = np.clip(action[0], -1, 1)
+            (amount,) = np.asarray(action, np.float32).tolist()
+            assert self.low <= amount <= self.high
+            if (span := self.high - self.low) < np.inf:
+                push = 2 / span * (amount - self.low) - 1
+            else:
+                push = min(max(amount, -1), 1)
         self.x += 0.1 * float(push)
         return self.observe(), 1 - abs(self.x - self.goal), bool(abs(self.x) > 1), False, {}
 

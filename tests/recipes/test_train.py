@@ -28,9 +28,9 @@ def test_the_bar_is_near_the_optimum():
         ("td3", 6000, {}),
     ],
 )
-def test_learners_solve_the_corridor(method, steps, options):
+def test_learners_solve_the_corridor(method, steps, options, seed):
     env = partial(corridor, **options)
-    run = sojourn.train(env, method=method, steps=steps, quiet=True)
+    run = sojourn.train(env, method=method, steps=steps, seed=seed, quiet=True)
     assert sojourn.evaluate(run, env, episodes=100).mean_return > 0.93 * BEST
 
 
