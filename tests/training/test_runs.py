@@ -83,7 +83,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_policy():
             obs, reward, *rest = super().step(action)
             return obs, reward if self.age < 700 else np.nan, *rest
 
-    with pytest.raises(sojourn.TrainingError, match=r"not finite.*reward"):
+    with pytest.raises(sojourn.TrainingError, match="NaN as its reward at step"):
         train(lambda: TimeLimit(Decaying(), 30), steps=50_000, out="run")
     assert np.isfinite(sojourn.load_policy("run")([0, 7])).all()
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"

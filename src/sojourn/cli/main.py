@@ -1,11 +1,13 @@
 """Parses a command from a public function's signature, calls it and prints what it returns."""
 
 import inspect
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, field, make_dataclass
+from functools import partial
 from typing import Annotated, Any, get_args
 
 import sojourn
@@ -13,6 +15,7 @@ from sojourn.cli import values
 from sojourn.core.errors import InputError, Terminated, TrainingError, unknown
 from sojourn.core.files import printable, to_json
 from sojourn.core.machine import command_started
+from sojourn.core.streams import reserve_stdout
 from sojourn.recipes.options import Option
 
 COMMANDS: dict[str, Callable[..., Any]] = {
@@ -52,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 bad input, 130 after Ctrl-C, 143 after SIGTERM, 1 anything else."""
     started = command_started.set(time.monotonic())
     try:
-        print(printable(_answer(list(sys.argv[1:] if argv is None else argv))))
+        answer = _parsed(list(sys.argv[1:] if argv is None else argv))
+        _print(answer, whole_process=argv is None and sys.stdout is sys.__stdout__)
     except (InputError, TrainingError, OSError) as error:
         print(printable(f"sojourn: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -63,18 +67,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _answer(words: list[str]) -> str:
+def _print(answer: Callable[[], str], *, whole_process: bool) -> None:
+    """Only the answer reaches standard output, and not what an environment prints.
+
+    C code may flush its text as late as the exit, so a `whole_process` never gets the stream back.
+    """
+    stdout = sys.stdout
+    with os.fdopen(reserve_stdout(), "w", -1, stdout.encoding, stdout.errors) as reserved:
+        try:
+            with redirect_stdout(sys.stderr):
+                text = printable(answer())
+        finally:
+            if not whole_process:
+                os.dup2(reserved.fileno(), 1)
+        print(text, file=reserved if whole_process else stdout)
+
+
+def _parsed(words: list[str]) -> Callable[[], str]:
+    """What carries out the command, and gives the text to print."""
     if not words or words[0] in ("-h", "--help"):
-        return _overview()
+        return _overview
     if words[0] == "--version":
-        return sojourn.__version__
+        return lambda: sojourn.__version__
     if words[0] not in COMMANDS:
         raise unknown("command", words[0], COMMANDS)
     function = COMMANDS[words[0]]
-    arguments = _parse(function, words[1:])
+    return partial(_answer, function, _parse(function, words[1:]))
+
+
+def _answer(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
     as_json = arguments.pop("json")
-    with redirect_stdout(sys.stderr):  # what an environment prints is not the answer
-        result = function(**arguments)
+    result = function(**arguments)
     first = result[0] if isinstance(result, list) else result
     if isinstance(first, sojourn.Estimate):  # it has no run to show its notes on the way
         print(printable("\n".join(first.notes)), file=sys.stderr)

@@ -46,6 +46,7 @@ def plan(
     task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
     grounded = None if grounding is None else read_grounding(grounding)
     task = grounded.applied_to(task) if grounded else task
+    task.uses_reward = reward is None
     start = None if init is None else read_policy(init)
     blueprint = design(task.spaces, task, start, shape)
     task.narrow(blueprint.spaces)

@@ -1,7 +1,6 @@
 """From what the user passed as `env` to a function that makes environments."""
 
 import logging
-import pickle
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
@@ -22,6 +21,8 @@ import sojourn.tasks  # noqa: F401
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
 from sojourn.simulators.dynamics import Dynamics
+from sojourn.simulators.failures import close_all, described, failing_in
+from sojourn.simulators.time_limits import set_time_limit
 
 ROBOTICS = ("PointMaze_", "AntMaze_", "AdroitHand", "HandReach", "HandManipulate")
 SMAX = "smax/"
@@ -70,25 +71,40 @@ class Factory:
     def picklable(self) -> bool:
         try:
             cloudpickle.dumps(self)
-        except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
+        except Exception:  # an object may refuse with any error
             return False
         return True
 
+    def check_picklable(self) -> None:
+        if not self.picklable:
+            raise InputError(
+                f"{self.name} cannot be pickled, so workers cannot make it. "
+                "Define it in a module, or pass --simulator gymnasium."
+            )
+
     def __call__(self, time_limit: int | None = None) -> Any:
-        """`time_limit` replaces the limit that an id was registered with."""
+        """`time_limit` replaces the environment's own."""
         with _remarks_hushed():
+            env = self._plain(time_limit)
+            if time_limit is not None and isinstance(env, gymnasium.Env | VectorEnv):
+                set_time_limit(env, time_limit)
+            return self.dynamics.apply(env)
+
+    def _plain(self, time_limit: int | None) -> Any:
+        try:
             if not isinstance(self.origin, EnvSpec):
-                return self.dynamics.apply(self.origin(**self.kwargs))
+                return self.origin(**self.kwargs)
             limit = {} if time_limit is None else {"max_episode_steps": time_limit}
             options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **limit}
-            return self.dynamics.apply(gymnasium.make(self.origin, **options))
+            return gymnasium.make(self.origin, **options)
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else f"{described(error)}."
+            raise InputError(f"Cannot make the environment {self.name}: {cause}") from error
 
-    def first(self, time_limit: int | None, *, team: bool = False) -> Any:
-        """Make one environment, and explain what goes wrong."""
-        try:
-            env = self(time_limit)
-        except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot make the environment {self.name}: {error}") from error
+    @contextmanager
+    def sample(self, time_limit: int | None, *, team: bool = False) -> Iterator[Any]:
+        """One environment to read the spaces from, if it is of the right kind."""
+        env = self(time_limit)
         if hasattr(env, "possible_agents") != team:
             single = f"{self.name} is not a PettingZoo environment. For one agent, use `train`."
             raise InputError(single) if team else TeamEnvironmentError(self.name)
@@ -98,7 +114,11 @@ class Factory:
             raise InputError(
                 f"{self.name} returned {type(env).__name__}, not a Gymnasium environment."
             )
-        return env
+        try:
+            with failing_in("describing its spaces"):
+                yield env
+        finally:
+            close_all([env])
 
 
 def _look_up(reference: str) -> EnvSpec | Callable[..., Any]:

@@ -1,5 +1,6 @@
 """What every backend offers."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -54,5 +55,9 @@ class Restorable(Protocol):
 SUCCESS_KEYS = ("is_success", "success")
 
 
-def reported_success(info: dict[str, Any]) -> Any:
-    return next((info[key] for key in SUCCESS_KEYS if key in info), np.nan)
+def reported_success(info: Mapping[str, Any] | None) -> Any:
+    if info:
+        for key in SUCCESS_KEYS:
+            if key in info:
+                return info[key]
+    return np.nan

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.simulators.failures import check_finite
 from sojourn.simulators.interface import Outcome
 from sojourn.simulators.native_rules import Physics, Rules
 
@@ -25,6 +26,7 @@ class NativeSimulator:
         reward, terminated = self._rules.advance(self._physics, np.asarray(actions))
         obs = next_obs = self._rules.observe(self._physics)
         self._elapsed += 1
+        check_finite(self._elapsed, next_obs, reward)
         truncated = self._elapsed >= self._step_cap
         if (ended := terminated | truncated).any():
             obs = self._restart(np.flatnonzero(ended))

@@ -12,14 +12,18 @@ from sojourn.core.errors import InputError
 from sojourn.core.observations import MOST_FEATURES, Field, Observations
 from sojourn.core.roster import MASK, SEEN, Roster, is_masked
 from sojourn.core.spaces import Spaces
+from sojourn.simulators.copies import Copies
+from sojourn.simulators.deadline import check_deadline
+from sojourn.simulators.failures import check_finite, checked_reset, failing_in, step_failure
 from sojourn.simulators.interface import Outcome, reported_success
 
 
 def roster_of(env: Any) -> Roster:
-    infos = env.reset(seed=0)[1]
+    infos = checked_reset(env, seed=0)[1]
     in_infos = any(isinstance(info, Mapping) and MASK in info for info in infos.values())
     world = 0
-    with suppress(AttributeError, NotImplementedError):  # a global state is optional
+    # A global state is optional, and some games use the name for an attribute of their own.
+    with suppress(AttributeError, NotImplementedError, TypeError):
         state = np.asarray(env.state())
         world = state.size * (state.dtype.kind in "biuf")
     agents = []
@@ -44,19 +48,32 @@ def with_mask_first(spaces: Spaces, *, in_info: bool) -> Spaces:
 
 
 class ParallelSimulator:
-    """An agent that has left keeps its last observation. An episode ends when all have left."""
+    """An agent that has left keeps its last observation. An episode ends when all have left.
 
-    def __init__(self, make: Callable[[], Any], roster: Roster, step_cap: int, size: int) -> None:
+    An agent leaves when it is terminated or truncated, even if it stays in `env.agents`.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        roster: Roster,
+        step_cap: int,
+        size: int,
+        uses_reward: bool = True,
+    ) -> None:
         self.size, self._roster, self._step_cap = size, roster, step_cap
-        self._envs = [make() for _ in range(size)]
-        self._members = dict(zip(self._envs[0].possible_agents, roster.members, strict=True))
+        self._envs, self._uses_reward = Copies(make), uses_reward
+        self._members = dict(zip(self._envs.get(0).possible_agents, roster.members, strict=True))
         self._masked = {agent for agent, each in self._members.items() if is_masked(each.spaces)}
         self._obs = np.zeros((size, roster.observations.size))
         self._elapsed = np.zeros(size, int)
+        self._finished: list[set[Any]] = [set() for _ in range(size)]
+        """The agents that have left, but are still in `env.agents`."""
 
     def reset(self, seed: int) -> np.ndarray:
         for index in range(self.size):
             self._restart(index, seed + index)
+        check_finite(self._elapsed, self._obs)
         return self._obs.copy()
 
     def step(self, actions: Any) -> Outcome:
@@ -67,40 +84,57 @@ class ParallelSimulator:
         reward, success = np.zeros((self.size, len(orders))), np.empty(self.size)
         terminated, truncated = np.empty((2, self.size), bool)
         self._elapsed += 1
-        for i, env in enumerate(self._envs):
-            seen, paid, over, cut, infos = env.step({a: orders[a][i] for a in env.agents})
-            self._observe(i, seen, infos, over)
-            reward[i] = [paid.get(agent, 0) for agent in orders]
-            success[i] = np.fmax.reduce(
-                [np.nan, *(reported_success(infos.get(a, {})) for a in seen)]
-            )
-            timed_out = any(cut[agent] and not over.get(agent) for agent in cut)
-            terminated[i] = not (env.agents or timed_out)
-            truncated[i] = not env.agents or self._elapsed[i] >= self._step_cap
+        for i in range(self.size):
+            check_deadline()
+            try:
+                reward[i], success[i], terminated[i], truncated[i] = self._advance(i, orders)
+            except Exception as error:
+                raise step_failure(error, self._elapsed[i]) from error
+        check_finite(self._elapsed, self._obs, reward if self._uses_reward else None)
         next_obs = self._obs.copy()
-        for index in np.flatnonzero(truncated):
-            self._restart(index, None)
+        if truncated.any():
+            for index in np.flatnonzero(truncated):
+                self._restart(index, None)
+            check_finite(self._elapsed, self._obs)
         real = np.ones(self.size, bool)
         return Outcome(next_obs, reward, terminated, truncated, self._obs.copy(), success, real)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._envs.close()
+
+    def _advance(self, index: int, orders: Mapping[Any, np.ndarray]) -> tuple[Any, Any, bool, bool]:
+        """The agents' rewards, the success, and whether the episode terminated and is over."""
+        env, finished = self._envs.made[index], self._finished[index]
+        result = env.step({agent: orders[agent][index] for agent in env.agents})
+        if finished:
+            result = [{a: x for a, x in part.items() if a not in finished} for part in result]
+        seen, paid, over, cut, infos = result
+        finished = {a for a in env.agents if a in finished or over.get(a) or cut.get(a)}
+        self._finished[index] = finished
+        self._observe(index, seen, infos, over)
+        success = np.fmax.reduce([np.nan, *(reported_success(infos.get(a)) for a in seen)])
+        all_left = finished.issuperset(env.agents)
+        timed_out = any(cut[agent] and not over.get(agent) for agent in cut)
+        ended = all_left or self._elapsed[index] >= self._step_cap
+        return [paid.get(agent, 0) for agent in orders], success, all_left and not timed_out, ended
 
     def _restart(self, index: Any, seed: int | None) -> None:
-        self._obs[index], self._elapsed[index] = 0, 0
-        seen, infos = self._envs[index].reset(seed=seed)
-        self._observe(index, seen, infos, {})
+        check_deadline()
+        self._obs[index], self._elapsed[index], self._finished[index] = 0, 0, set()
+        seen, infos = checked_reset(self._envs.get(index), seed=seed)
+        with failing_in("reset"):
+            self._observe(index, seen, infos, {})
 
     def _observe(self, index: int, seen: Any, infos: Any, over: Any) -> None:
-        row, env = self._obs[index], self._envs[index]
+        row, env, finished = self._obs[index], self._envs.made[index], self._finished[index]
         for agent, (_, spaces, columns, _) in self._members.items():
-            row[columns.stop] = acts = agent in env.agents
+            row[columns.stop] = acts = agent in env.agents and agent not in finished
             row[columns.stop + 1] = over.get(agent, False)
             if (own := seen.get(agent)) is None:
                 continue
             if agent in self._masked and not (isinstance(own, Mapping) and MASK in own):
-                own = {SEEN: own, MASK: infos[agent].get(MASK, np.ones(spaces.actions.size))}
+                given = infos.get(agent, {}).get(MASK, np.ones(spaces.actions.size))
+                own = {SEEN: own, MASK: given}
             row[columns] = spaces.observations.encode(own)
             if agent in self._masked and not (mask := row[columns][: spaces.actions.size]).any():
                 if acts:

@@ -1,7 +1,6 @@
 """Acting in a simulator: a steady stream of steps for training, whole episodes for judging."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -9,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.core.errors import TrainingError
 from sojourn.core.roster import JointActions
 from sojourn.core.spaces import Actions
 from sojourn.core.step import Step, join
+from sojourn.simulators.deadline import OutOfTimeError as OutOfTimeError
+from sojourn.simulators.deadline import check_deadline, stop_at
 from sojourn.simulators.interface import Outcome, Restorable, Simulator
 
 Act = Callable[[np.ndarray, np.ndarray], Any]
@@ -61,7 +61,6 @@ class Collector:
         return self._accepted(steps)
 
     def _accepted(self, steps: Step) -> Step:
-        _check_observations(steps.next_obs)
         self._count_returns(steps)
         return steps.map(lambda field: field.astype(np.float32) if field.dtype == float else field)
 
@@ -116,33 +115,30 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
     return None if np.isnan(success).all() else float(np.mean(success > 0))
 
 
-class OutOfTimeError(Exception):
-    """The deadline passed before the episodes ended."""
-
-
 def play(
     simulator: Simulator, act: Act, seed: int, count: int, deadline: float = math.inf
 ) -> list[Episode]:
     """The first episode of each of the first `count` environments, after a reset with `seed`.
 
-    Later episodes are ignored: taking whichever end first would favour short ones.
+    Later episodes are ignored: taking whichever end first would favour short ones. Raises
+    `OutOfTimeError` if the `deadline` passes first.
     """
-    obs = simulator.reset(seed)
     running = np.arange(simulator.size) < count
     lengths, success = np.zeros(simulator.size, int), np.empty(simulator.size)
     taken = []
-    while running.any():
-        if time.monotonic() > deadline:
-            raise OutOfTimeError
-        action = act(obs, lengths == 0)
-        outcome = simulator.step(action)
-        taken.append(_step(obs, action, outcome))
-        lengths += running
-        np.copyto(success, outcome.success, where=running)
-        running &= ~(outcome.terminated | outcome.truncated)
-        obs = outcome.obs
+    with stop_at(deadline):
+        check_deadline()
+        obs = simulator.reset(seed)
+        while running.any():
+            check_deadline()
+            action = act(obs, lengths == 0)
+            outcome = simulator.step(action)
+            taken.append(_step(obs, action, outcome))
+            lengths += running
+            np.copyto(success, outcome.success, where=running)
+            running &= ~(outcome.terminated | outcome.truncated)
+            obs = outcome.obs
     steps = join(taken, np.array)
-    _check_observations(steps.next_obs)
     return [
         Episode(steps.map(itemgetter(np.s_[:length, env])), float(success[env]))
         for env, length in enumerate(lengths[:count])
@@ -152,11 +148,3 @@ def play(
 def _step(obs: np.ndarray, action: Any, outcome: Outcome) -> Step:
     truncated = outcome.truncated & ~outcome.terminated
     return Step(obs, action, outcome.reward, outcome.next_obs, outcome.terminated, truncated)
-
-
-def _check_observations(obs: np.ndarray) -> None:
-    if not (finite := np.isfinite(obs)).all():
-        raise TrainingError(
-            f"The environment gave NaN or infinity in observation column "
-            f"{np.argwhere(~finite)[0, -1]}. Check its dynamics under extreme actions."
-        )

@@ -7,7 +7,6 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, Protocol
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
@@ -22,6 +21,7 @@ from sojourn.simulators.linkage import Linkage, Linked, RestorableLinked, Transf
 from sojourn.simulators.native import NativeSimulator
 from sojourn.simulators.native_rules import Rules, rules_for
 from sojourn.simulators.serial import SerialSimulator
+from sojourn.simulators.time_limits import time_limit
 from sojourn.simulators.vector import VectorSimulator
 from sojourn.simulators.workers import WorkerSimulator
 
@@ -44,6 +44,9 @@ class Alteration(Protocol):
 
 class Task:
     """Knows an environment's spaces and time limit, and opens batches of it."""
+
+    uses_reward = True
+    """False where the task's reward is only reported, so that a NaN in it must not stop the job."""
 
     def __init__(
         self,
@@ -68,15 +71,14 @@ class Task:
             "dynamics": given.described(),
         }
         self.make = partial(factory, max_episode_steps)
-        with closing(factory.first(max_episode_steps)) as sample:
+        with factory.sample(max_episode_steps) as sample:
             self.vector_size = sample.num_envs if isinstance(sample, VectorEnv) else None
             prefix = "single_" if self.vector_size else ""
             self.observation_space = getattr(sample, f"{prefix}observation_space")
             self._given_spaces = self.observation_space, getattr(sample, f"{prefix}action_space")
             self.spaces = gymnasium_spaces.convert(*self._given_spaces)
             self.spec: Any = None if dynamics or alteration else sample.spec
-            limits = [limit for limit in (_time_limit(sample), max_episode_steps) if limit]
-            self.time_limit = min(limits, default=None)
+            self.time_limit = max_episode_steps or time_limit(sample)
             self.step_cap = self.time_limit or STEP_CAP
             self._unwrapped = sample.unwrapped
         self.model, self.idle = model_of(self._unwrapped), self.spaces.idle
@@ -157,15 +159,13 @@ class Task:
     def open_bare(self, size: int, cores: int, long_lived: bool) -> Simulator:
         """With no delay and no transform."""
         if self.vector_size:
-            return VectorSimulator(self.make(), self.spaces.observations, self.step_cap)
+            return VectorSimulator(
+                self.make(), self.spaces.observations, self.step_cap, self.uses_reward
+            )
         if self._rules is not None and self.native:
             return self._open_native(self._rules, size, cores)
         if self._backend == "workers":
-            if not self._factory.picklable:
-                raise InputError(
-                    f"{self.name} cannot be pickled, so workers cannot make it. "
-                    "Define it in a module, or pass --simulator gymnasium."
-                )
+            self._factory.check_picklable()
             return WorkerSimulator(self._open_serial, size, max(cores, 2))
         may_share = long_lived and cores > 1 and self._backend == "auto" and self._factory.picklable
         if may_share and self._serial_probe[1] * size > WORTH_A_WORKER:
@@ -177,7 +177,13 @@ class Task:
 
     @property
     def _open_serial(self) -> Callable[[int], Simulator]:
-        return partial(SerialSimulator, self.make, self.spaces.observations, step_cap=self.step_cap)
+        return partial(
+            SerialSimulator,
+            self.make,
+            self.spaces.observations,
+            step_cap=self.step_cap,
+            uses_reward=self.uses_reward,
+        )
 
     @cached_property
     def _serial_probe(self) -> tuple[list[Any], float]:
@@ -201,16 +207,3 @@ def check_backend(backend: str) -> str:
     if backend not in BACKENDS:
         raise unknown("simulator", backend, BACKENDS)
     return backend
-
-
-def _time_limit(env: Any) -> int | None:
-    if isinstance(env.unwrapped, SyncVectorEnv):
-        env = env.unwrapped.envs[0]
-    limits = []
-    layer = env
-    while isinstance(layer, gymnasium.Wrapper):
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
-            # Its `spec` is None around an environment that was never registered.
-            limits.append(layer._max_episode_steps)
-        layer = layer.env
-    return min(limits, default=getattr(env.spec, "max_episode_steps", None))

@@ -1,7 +1,6 @@
 """A team's environment as Sojourn sees it: any PettingZoo parallel one, or a battle of SMAX."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -18,6 +17,9 @@ from sojourn.simulators.workers import WorkerSimulator
 
 
 class TeamTask:
+    uses_reward = True
+    """As for a `Task`."""
+
     def __init__(
         self,
         env: Any,
@@ -41,7 +43,7 @@ class TeamTask:
             self.roster = self.battle.roster
         else:
             self.make = Factory.resolve(env, kwargs, Dynamics.of(None))
-            with closing(self.make.first(None, team=True)) as sample:
+            with self.make.sample(None, team=True) as sample:
                 self.name, self.roster = self.make.name, roster_of(sample)
         limit = {"max_episode_steps": max_episode_steps}
         self.description = {"name": self.name, "kwargs": kwargs, **limit}
@@ -54,9 +56,12 @@ class TeamTask:
         if self.battle:
             return self.battle.open(self.roster, size)
         share: Callable[[int], Simulator]
-        share = partial(ParallelSimulator, self.make, self.roster, self.step_cap)
+        share = partial(
+            ParallelSimulator, self.make, self.roster, self.step_cap, uses_reward=self.uses_reward
+        )
         may_share = long_lived and cores > 1 and self._backend == "auto" and self.make.picklable
         if self._backend == "workers" or may_share:
+            self.make.check_picklable()
             return WorkerSimulator(share, size, max(cores, 2))
         return share(size)
 

@@ -13,6 +13,7 @@ from mujoco.batch import Batch
 
 from sojourn.core.spaces import ContinuousActions
 from sojourn.simulators.dynamics import scale
+from sojourn.simulators.failures import checked_reset, step_failure
 from sojourn.simulators.task import Task
 
 TRIAL_STEPS, FLINGS, FLING_SPEED = 48, 12, 30.0
@@ -111,16 +112,21 @@ def _trial(env: Any, task: Task, plan: np.ndarray, speed: float = 0) -> list[np.
 
     Given a `speed`, each step starts at random speeds of that size.
     """
-    rows, rng, inner = [], np.random.default_rng(0), env.unwrapped
-    env.reset(seed=0)
+    rows, rng, inner, elapsed = [], np.random.default_rng(0), env.unwrapped, 0
+    checked_reset(env, seed=0)
     for action in task.spaces.actions.to_task(plan):
         if speed:
             inner.set_state(inner.init_qpos, speed * rng.choice([-1, 1], inner.model.nv))
         before = inner.state_vector()
-        obs, _, terminated, truncated, _ = env.step(action)
+        elapsed += 1
+        try:
+            obs, _, terminated, truncated, _ = env.step(action)
+        except Exception as error:
+            raise step_failure(error, elapsed) from error
         rows.append((task.spaces.observations.encode(obs), before, inner.state_vector()))
         if terminated or truncated:
-            env.reset()
+            checked_reset(env)
+            elapsed = 0
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 

@@ -1,50 +1,104 @@
 """A user's own Gymnasium vector environment, in any autoreset style."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sojourn.core.observations import Observations
+from sojourn.simulators.failures import (
+    check_finite,
+    checked_reset,
+    close_all,
+    failing_in,
+    step_failure,
+)
 from sojourn.simulators.interface import Outcome, reported_success
 
 
 class VectorSimulator:
     def __init__(
-        self, envs: VectorEnv[Any, Any, Any], observations: Observations, step_cap: int
+        self,
+        envs: VectorEnv[Any, Any, Any],
+        observations: Observations,
+        step_cap: int,
+        uses_reward: bool,
     ) -> None:
         self.size = envs.num_envs
         self._envs = envs
         self._encode = observations.encode
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._step_cap = step_cap
+        self._step_cap, self._uses_reward = step_cap, uses_reward
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(envs.unwrapped, SyncVectorEnv):
+            envs.unwrapped.envs = [_FinalCopied(env) for env in envs.unwrapped.envs]
 
     def reset(self, seed: int | None) -> np.ndarray:
         self._elapsed = np.zeros(self.size, int)
         self._real = np.ones(self.size, bool)
-        return self._encode(self._envs.reset(seed=seed)[0])
+        obs = self._restarted(seed=seed)
+        check_finite(self._elapsed, obs)
+        return obs
 
     def step(self, actions: Any) -> Outcome:
-        raw, reward, terminated, truncated, info = self._envs.step(np.asarray(actions))
-        # Copies, since a vector environment may reuse its arrays.
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        obs, real, ended = self._encode(raw), self._real, terminated | truncated
-        next_obs = obs.copy()
-        success = np.full(self.size, reported_success(info), float)
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._real = ~ended
-        elif self._mode is AutoresetMode.SAME_STEP:
-            np.copyto(success, reported_success(info.get("final_info", {})), "unsafe", ended)
-            for index in np.flatnonzero(ended):
-                next_obs[index] = self._encode(info["final_obs"][index])
-        elif ended.any():
-            obs = self._encode(self._envs.reset(options={"reset_mask": ended.copy()})[0])
-
-        self._elapsed = np.where(ended, 0, self._elapsed + real)
-        if (self._elapsed >= self._step_cap).any():
+        self._elapsed += self._real
+        try:
+            outcome = self._stepped(actions)
+        except Exception as error:
+            raise step_failure(error, self._elapsed.max()) from error
+        check_finite(self._elapsed, outcome.next_obs, outcome.reward if self._uses_reward else None)
+        if np.count_nonzero(ended := outcome.terminated | outcome.truncated):
+            self._elapsed[ended] = 0
+            if self._mode is AutoresetMode.DISABLED:
+                outcome = outcome._replace(obs=self._restarted(options={"reset_mask": ended}))
+            check_finite(self._elapsed, outcome.obs)
+        if self._elapsed.max() >= self._step_cap:
             # Not every vector environment can restart one member alone.
-            obs, truncated = self.reset(None), ~terminated
-        return Outcome(next_obs, np.array(reward, float), terminated, truncated, obs, success, real)
+            outcome = outcome._replace(obs=self.reset(None), truncated=~outcome.terminated)
+        return outcome
 
     def close(self) -> None:
-        self._envs.close()
+        close_all([self._envs])
+
+    def _restarted(self, **arguments: Any) -> np.ndarray:
+        raw, _ = checked_reset(self._envs, **arguments)
+        with failing_in("reset"):
+            return self._encode(raw).reshape(self.size, -1)
+
+    def _stepped(self, actions: Any) -> Outcome:
+        # Copies both ways, since a vector environment may change or reuse its arrays.
+        raw, reward, terminated, truncated, info = self._envs.step(np.array(actions))
+        reward = np.array(reward, float).reshape(self.size)
+        terminated = np.array(terminated, bool).reshape(self.size)
+        truncated = np.array(truncated, bool).reshape(self.size)
+        obs, real, ended, info = self._encode(raw), self._real, terminated | truncated, by_key(info)
+        next_obs, success = obs.copy(), self._success(info)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._real = ~ended
+        elif self._mode is AutoresetMode.SAME_STEP and ended.any():
+            success[ended] = self._success(by_key(info.get("final_info", {})))[ended]
+            for index in np.flatnonzero(ended):
+                next_obs[index] = self._encode(info["final_obs"][index])
+        return Outcome(next_obs, reward, terminated, truncated, obs, success, real)
+
+    def _success(self, info: Mapping[str, Any]) -> np.ndarray:
+        return np.full(self.size, np.asarray(reported_success(info), float).ravel())
+
+
+def by_key(info: Any) -> Mapping[str, Any]:
+    """An info as a dict of batches, also if it is a list of dicts, as `DictInfoToList` gives."""
+    if isinstance(info, Mapping):
+        return info
+    infos = [each or {} for each in info]
+    keys = {key for each in infos for key in each}
+    return {key: [each.get(key) for each in infos] for key in keys}
+
+
+class _FinalCopied(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium holds an episode's last observation across the reset, which may overwrite it."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return deepcopy(result) if result[2] or result[3] else result

@@ -9,7 +9,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
@@ -18,7 +17,11 @@ from typing import IO, Any, cast
 import cloudpickle
 import numpy as np
 
-from sojourn.core.errors import TrainingError
+from sojourn.core.errors import InputError, TrainingError
+from sojourn.core.machine import take_standard_input
+from sojourn.core.streams import reserve_stdout
+from sojourn.simulators.deadline import OutOfTimeError, current_deadline, stop_at
+from sojourn.simulators.failures import described
 from sojourn.simulators.interface import Outcome, Simulator
 
 
@@ -47,18 +50,25 @@ class WorkerSimulator:
 
     def _everywhere(self, method: str, argument: Callable[[slice], Any]) -> list[Any]:
         for worker, share in zip(self._workers, self._shares, strict=True):
-            worker.send((method, argument(share)))
-        own = getattr(self._own, method)(argument(self._own_share))
-        return [own, *(worker.receive() for worker in self._workers)]
+            worker.send((method, argument(share), current_deadline.get()))
+        try:
+            own = getattr(self._own, method)(argument(self._own_share))
+        except OutOfTimeError as error:  # the workers' replies must still be read
+            own = error
+        replies = [own, *(worker.receive() for worker in self._workers)]
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
 
 
 class _Worker:
     def __init__(self, recipe: bytes, size: int) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
         self.send((recipe, size))
 
@@ -69,7 +79,7 @@ class _Worker:
     def receive(self) -> Any:
         try:
             reply = pickle.load(cast(IO[bytes], self._process.stdout))
-        except EOFError:
+        except (EOFError, pickle.UnpicklingError):
             reply = f"It exited with status {self._process.wait()}."
         if isinstance(reply, str):
             raise TrainingError(
@@ -94,17 +104,23 @@ def serve() -> None:
     """A worker's whole life: answer the parent's requests until its pipe closes."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # the parent needs it, to finish its round
         signal.signal(stop, signal.SIG_IGN)
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what an environment prints must not mix with the replies
+    requests, replies = take_standard_input(), os.fdopen(reserve_stdout(), "wb")
     simulator = None
     try:
         recipe, size = pickle.load(requests)
         simulator = pickle.loads(recipe)(size)
         while requests.peek(1):
-            method, argument = pickle.load(requests)
-            _send(replies, getattr(simulator, method)(argument))
-    except Exception:
-        _send(replies, traceback.format_exc())
+            method, argument, deadline = pickle.load(requests)
+            try:
+                with stop_at(deadline):
+                    reply = getattr(simulator, method)(argument)
+            except OutOfTimeError as error:
+                reply = error
+            _send(replies, reply)
+    except (InputError, TrainingError) as error:
+        _send(replies, str(error))
+    except Exception as error:
+        _send(replies, f"{described(error)}.")
     finally:
         if simulator is not None:
             simulator.close()

@@ -54,6 +54,7 @@ def plan(
 ) -> Plan:
     name, reaching = configure("reach", method or DEFAULT)
     task = Task(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    task.uses_reward = False  # `compute_reward` stands in for it
     start = None if init is None else read_policy(init)
     blueprint = design(task.spaces, task, start, shape)
     if blueprint.remembers:

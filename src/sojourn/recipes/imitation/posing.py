@@ -51,6 +51,8 @@ def plan(
     default = "match" if expert is None else "dagger"
     name, imitator = configure("imitate", method or default, settings, learner)
     task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    if task:
+        task.uses_reward = False
     start = None if init is None else read_policy(init)
     expert = checked_expert(expert, task, name, imitator)
     if data is None and task and expert:

@@ -30,10 +30,10 @@ class WithReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordCo
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._before = deepcopy(obs)  # some environments change it in place
+        self._before = deepcopy(obs)  # some environments change it, or an action, in place
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        obs, own, terminated, truncated, info = self.env.step(action)
+        obs, own, terminated, truncated, info = self.env.step(deepcopy(action))
         paid, self._before = float(self._pay(self._before, action, obs, terminated)), deepcopy(obs)
         return obs, paid, terminated, truncated, {**info, "task_reward": own}

@@ -76,7 +76,7 @@ class Problem:
         paid: bool = True,
     ) -> None:
         """A team that is not `paid` by the task is not chosen by it either: the last is kept."""
-        rhythm = method.learner
+        rhythm, self.task.uses_reward = method.learner, paid
         run.budget.default_to(COMPILED_STEPS if self.task.battle else HOST_STEPS)
         acting = self._interaction(run, rhythm)
         size = rhythm.envs if self.task.battle else HOST_HEAT  # one size compiles once
