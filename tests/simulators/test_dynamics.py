@@ -1,9 +1,11 @@
 """Each change is tested by what it does to a body whose motion is known."""
 
 from functools import partial
+from itertools import cycle, islice, repeat
 from pathlib import Path
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco import MujocoEnv
@@ -139,3 +141,53 @@ def test_one_joint_or_one_motor_is_scaled_alone():
     model = Task("Hopper-v5", dynamics={"joint-friction.leg_joint": 3, "motor.2": 0.5}).model
     assert (model.dof_damping - plain.dof_damping).tolist() == [0, 0, 0, 0, 2, 0]
     assert model.actuator_gainprm[:, 0].tolist() == [1, 1, 0.5]
+
+
+class Reloading(Rig):
+    """At each reset it takes the next of `models`."""
+
+    def __init__(self, models):
+        super().__init__()
+        self.models = models()
+
+    def reset(self, **arguments):
+        self.model = next(self.models)
+        self.data = mujoco.MjData(self.model)
+        return super().reset(**arguments)
+
+
+def fresh_models():
+    return map(mujoco.MjModel.from_xml_string, repeat(RIG))
+
+
+@pytest.mark.parametrize("models", [fresh_models, lambda: cycle(islice(fresh_models(), 2))])
+def test_a_model_that_is_reloaded_is_changed_again_and_once(models):
+    simulator = Task(partial(Reloading, models), dynamics={"gravity": 0.5}).open(1)
+    for seed in range(4):
+        simulator.reset(seed)
+        assert simulator.step(np.ones((1, 1), "f4")).next_obs[0, 0] == pytest.approx(-0.4905)
+
+
+@pytest.mark.parametrize("method", ["reset_model", "step"])
+def test_a_change_that_the_environment_would_undo_is_refused(method):
+    def loading(self, *arguments):
+        self.model.body("cart").mass = 4
+        return getattr(Rig, method)(self, *arguments)
+
+    loaded = type("Loaded", (Rig,), {method: loading})
+    with pytest.raises(sojourn.InputError, match="sets its model's density itself"):
+        effects(loaded, density=3)
+    assert effects(loaded, gravity=2)[0] == pytest.approx(19.62)
+
+
+def test_a_model_that_copies_share_is_refused_and_left_alone():
+    model = mujoco.MjModel.from_xml_string(RIG)
+
+    def sharing():
+        env = Rig()
+        env.model = model
+        return env
+
+    with pytest.raises(sojourn.InputError, match="share one MuJoCo model"):
+        Task(sharing, dynamics={"gravity": 2})
+    assert model.opt.gravity[2] == -9.81

@@ -10,7 +10,8 @@ from sojourn.core.settings import setting
 from sojourn.core.step import Step
 from sojourn.estimators.replays import Replays, delayed
 from sojourn.estimators.shooting import LIMIT, QUIET, Shooting
-from sojourn.simulators.dynamics import DELAY, PARTS, parts_of, totals
+from sojourn.simulators.dynamics import DELAY, can_scale, parts_of
+from sojourn.simulators.model_parameters import PARTS
 from sojourn.simulators.twin import Twin
 
 SCREENING_STEPS, BROAD_PASSES, CONTENDERS = 150, 5, 2
@@ -139,5 +140,5 @@ def fewest_changes(
 def _unknowns(model: Any) -> tuple[list[str], np.ndarray]:
     """Their names, and for each kind of part, which of them it is made of."""
     names = [name for kind in PARTS for name in parts_of(model, kind)]
-    names += [name for name in ("contact_friction", "gravity") if totals(model)[name]]
+    names += [name for name in ("contact_friction", "gravity") if can_scale(model, name)]
     return names, np.array([[name.startswith(f"{kind}.") for name in names] for kind in PARTS])

@@ -1,8 +1,9 @@
 """Changing a task's physics: what `--dynamics` does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import gymnasium
 import mujoco
@@ -11,11 +12,17 @@ from gymnasium.vector import SyncVectorEnv
 
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import number
+from sojourn.simulators.model_parameters import (
+    PARTS,
+    Parameter,
+    fix_muscle_forces,
+    labels,
+    parameters,
+)
 
 SCALED = ("gravity", "density", "joint_friction", "contact_friction", "motor")
-PARTS = {"mass": "body", "joint_friction": "joint", "motor": "actuator"}
-"""What can be scaled for one part alone, as in `mass.torso`. A part with no name has a number."""
 DELAY, MOST_DELAY, MOST_FACTOR = "delay", 1000, 1e3
+LEAST_FACTOR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -51,31 +58,80 @@ class Dynamics:
             {**self.factors, **both}, self.delay + other.delay, self.spread * other.spread
         )
 
+    @property
+    def changes_model(self) -> bool:
+        return bool(self.factors) or self.spread != 1
+
     def apply(self, env: Any) -> Any:
-        """Scale the compiled model of a new environment, in place."""
-        if self.factors:
-            inner = getattr(env, "unwrapped", env)
-            for each in inner.envs if isinstance(inner, SyncVectorEnv) else [inner]:
-                scale(_model_needed(each), self.factors)
-        return env if self.spread == 1 else Randomized(env, self.spread)
+        """Scale the compiled model of a new environment, in place. Reset what this returns."""
+        if not self.changes_model:
+            return env
+        if isinstance(inner := getattr(env, "unwrapped", env), SyncVectorEnv):
+            inner.envs = [_Scaled(member, self) for member in inner.envs]
+            return env
+        return _Scaled(env, self)
 
 
-class Randomized(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Draws each body's mass, the two frictions and the motors' strength for every episode."""
+class _Scaled(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Keeps the change in place across resets.
 
-    def __init__(self, env: Any, spread: float) -> None:
-        self._model, self._spread, self._rng = _model_needed(env), spread, np.random.default_rng()
+    With a spread, it draws each body's mass, the two frictions and the motors' strength each time.
+    """
+
+    def __init__(self, env: Any, dynamics: Dynamics) -> None:
+        self._dynamics, self._rng, self._has_stepped = dynamics, np.random.default_rng(), False
+        self._drawn = WeakKeyDictionary[Any, dict[str, float]]()
+        """For each model that has been scaled, its further factors."""
+        self._adopt(_model_needed(env))
         super().__init__(env)
-        wholes = [name for name in SCALED[2:] if totals(self._model)[name]]
-        self._drawn = dict.fromkeys(parts_of(self._model, "mass") + wholes, 1.0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 2])  # apart from the task's own
-        drawn = {name: self._spread ** self._rng.uniform(-1, 1) for name in self._drawn}
-        scale(self._model, {name: drawn[name] / last for name, last in self._drawn.items()})
-        self._drawn = drawn
-        return self.env.reset(seed=seed, options=options)
+        self._draw()
+        before = self._values()
+        start = self.env.reset(seed=seed, options=options)
+        if (model := _model_needed(self.env)) is self._model:
+            self._check_unchanged(before)
+        else:
+            self._adopt(model)
+            self._draw()
+        return start
+
+    def step(self, action: Any) -> Any:
+        if self._has_stepped:
+            return self.env.step(action)
+        before, result, self._has_stepped = self._values(), self.env.step(action), True
+        self._check_unchanged(before)
+        return result
+
+    def _adopt(self, model: Any) -> None:
+        self._model, factors = model, self._dynamics.factors
+        if model not in self._drawn:
+            scale(model, factors)
+            varied = []
+            if self._dynamics.spread != 1:
+                wholes = [name for name in SCALED[2:] if can_scale(model, name)]
+                varied = parts_of(model, "mass") + wholes
+            self._drawn[model] = dict.fromkeys(varied, 1.0)
+        self._views = {name: [each.values for each in parameters(model, name)] for name in factors}
+
+    def _draw(self) -> None:
+        if last := self._drawn[self._model]:
+            drawn = {name: self._dynamics.spread ** self._rng.uniform(-1, 1) for name in last}
+            scale(self._model, {name: drawn[name] / last[name] for name in last})
+            self._drawn[self._model] = drawn
+
+    def _values(self) -> dict[str, np.ndarray]:
+        return {name: np.concatenate(views, axis=None) for name, views in self._views.items()}
+
+    def _check_unchanged(self, before: Mapping[str, np.ndarray]) -> None:
+        for name, values in self._values().items():
+            if not np.array_equal(values, before[name]):
+                raise InputError(
+                    f"The environment sets its model's {name} itself, which undoes what --dynamics "
+                    "or a grounding did to it. Make the change in its code, or by --env-kwargs."
+                )
 
 
 def model_of(env: Any) -> Any:
@@ -84,58 +140,66 @@ def model_of(env: Any) -> Any:
     return model if isinstance(model, mujoco.MjModel) else None
 
 
+def check_own_models(envs: Iterable[Any]) -> None:
+    """A model that several environments share would be scaled once for each."""
+    models = []
+    for env in envs:
+        inner = getattr(env, "unwrapped", env)
+        models += map(_model_needed, inner.envs if isinstance(inner, SyncVectorEnv) else [env])
+    if len(set(models)) < len(models):
+        raise InputError(
+            "Copies of this environment share one MuJoCo model, so it cannot be scaled. "
+            "Give each its own, with `copy.copy(model)`."
+        )
+
+
 def _model_needed(env: Any) -> Any:
     if (model := model_of(env)) is None:
         raise InputError(
             "--dynamics, like a grounding by fit or randomize, scales a MuJoCo model, and this "
-            "environment has none. Only `delay` works without one; pass other changes through "
-            "--env-kwargs."
+            "environment has none in this process. Only `delay` works without one; pass other "
+            "changes through --env-kwargs."
         )
     return model
 
 
 def scale(model: Any, factors: Mapping[str, float]) -> Any:
     """In place."""
-    for name, factor in factors.items():
-        arrays = _arrays(model, name)
-        if not any(array.any() for array in arrays):
+    found = {name: parameters(model, name) for name in factors}
+    for name in factors:
+        if not _any(found[name]):
             raise InputError(f"This model has no {name}, so scaling it would do nothing.")
-        for array in arrays:
-            array *= factor
+    fix_muscle_forces(model)
+    for name, factor in factors.items():
+        # A DC motor has no zero: its resistance would be infinite.
+        divides = any(each.inverse for each in found[name])
+        factor = max(factor, LEAST_FACTOR) if divides else factor
+        for values, inverse in found[name]:
+            values *= 1 / factor if inverse else factor
     # The solver's softness, and the masses of subtrees, derive from what was changed.
     mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
 
 
-def totals(model: Any) -> dict[str, float]:
-    """How much there is of each thing that can be scaled. They tell one model from another."""
-    return {name: _total(model, name) for name in SCALED}
+def can_scale(model: Any, name: str) -> bool:
+    try:
+        return _any(parameters(model, name))
+    except InputError:
+        return False
+
+
+def _any(found: Iterable[Parameter]) -> bool:
+    return any(each.values.any() for each in found)
 
 
 def parts_of(model: Any, kind: str) -> list[str]:
-    """Those that have some of a `kind` of `PARTS`, as `--dynamics` names them."""
-    names = (f"{kind}.{label}" for label in _labels(model, kind))
-    return [name for name in names if _total(model, name)]
+    """Those whose `kind`, of `PARTS`, can be scaled, as `--dynamics` names them."""
+    names = (f"{kind}.{label}" for label in labels(model, kind))
+    return [name for name in names if can_scale(model, name)]
 
 
-def _total(model: Any, name: str) -> float:
-    return float(sum(abs(array).sum() for array in _arrays(model, name)))
-
-
-def _labels(model: Any, kind: str) -> dict[str, int]:
-    count = {"mass": model.nbody, "joint_friction": model.njnt, "motor": model.nu}[kind]
-    part = getattr(model, PARTS[kind])
-    return {part(index).name or str(index): index for index in range(kind == "mass", count)}
-
-
-def _arrays(model: Any, name: str) -> list[np.ndarray]:
-    """Views of what the compiled model really reads. It has no densities, for one."""
-    (kind, dot, label), rows = name.partition("."), slice(None)
-    if dot:
-        if label not in (labels := _labels(model, kind)):
-            raise unknown(PARTS[kind], label, labels)
-        owners = model.dof_jntid if kind == "joint_friction" else np.arange(labels[label] + 1)
-        rows = slice(*np.searchsorted(owners, [labels[label], labels[label] + 1]))
+def totals(model: Any) -> dict[str, float]:
+    """Sums that tell one model from another. Saved groundings hold them, so they stay the same."""
     touches = (model.geom_contype.any() and model.geom_conaffinity.any()) or model.npair
     arrays = {
         "gravity": [model.opt.gravity],
@@ -147,5 +211,5 @@ def _arrays(model: Any, name: str) -> list[np.ndarray]:
             model.actuator_biasprm[:, :3],
             model.actuator_forcerange,
         ],
-    }["density" if kind == "mass" else kind]
-    return [array[rows] for array in arrays]
+    }
+    return {name: float(sum(abs(each).sum() for each in arrays[name])) for name in SCALED}

@@ -20,7 +20,7 @@ from gymnasium.vector import VectorEnv
 import sojourn.tasks  # noqa: F401
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
-from sojourn.simulators.dynamics import Dynamics
+from sojourn.simulators.dynamics import Dynamics, check_own_models
 from sojourn.simulators.failures import close_all, described, failing_in
 from sojourn.simulators.time_limits import set_time_limit
 
@@ -101,9 +101,19 @@ class Factory:
             cause = str(error) if isinstance(error, InputError) else f"{described(error)}."
             raise InputError(f"Cannot make the environment {self.name}: {cause}") from error
 
+    def _check_own_models(self) -> None:
+        with _remarks_hushed():
+            pair = self._plain(None), self._plain(None)
+        try:
+            check_own_models(pair)
+        finally:
+            close_all(pair)
+
     @contextmanager
     def sample(self, time_limit: int | None, *, team: bool = False) -> Iterator[Any]:
         """One environment to read the spaces from, if it is of the right kind."""
+        if self.dynamics.changes_model:
+            self._check_own_models()
         env = self(time_limit)
         if hasattr(env, "possible_agents") != team:
             single = f"{self.name} is not a PettingZoo environment. For one agent, use `train`."
