@@ -63,6 +63,8 @@ SAVED_AGAIN = {
     "packed": re.sub(r"(-?\d+\.\d+),(\d{3,}\.\d+)", r'"[\1, \2]"', CLEAN).replace(
         "obs_temp,obs_pressure", "obs"
     ),
+    "row numbers with no header": HEADER
+    + "".join(f"{at},{row}" for at, row in enumerate(ROWS, 1)).replace(",\n", ",-\n"),
     "savetxt": "# " + CLEAN.replace(",\n", ",-\n").replace(",", " "),
 }
 
@@ -80,6 +82,34 @@ def test_encodings_keep_numbers_and_names(encoding):
     assert (recording.lengths.tolist(), recording.mean_return) == ([3, 2], -3.125)
 
 
+def test_a_late_byte_decides_the_encoding_of_the_whole_file():
+    text = "episode,obs,action\n" + f"early,{'1.5':>500},0.5\n" * 2200 + "é,2,0.5\nè,3,0.5\n"
+    assert len(text) > 2**20
+    assert read(text, "cp1252").ids.tolist() == ["early", "é", "è"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_names_full_of_symbols_keep_their_spelling(encoding):
+    names = ("½", "N°", "µS/cm", "±", "ÖL_ÄÜ")
+    text = ",".join(names) + "\n1,2,3,4,5\n"
+    assert read(text, encoding, obs="*").about.columns.obs == names
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode() + b"\x81",
+        CLEAN.encode("utf-8-sig") + b"\xe9",
+        CLEAN.encode("utf-16") + b"0",
+        CLEAN.encode("utf-16-le"),
+    ],
+)
+def test_bytes_that_no_one_encoding_holds_are_refused(content):
+    Path("log.csv").write_bytes(content)
+    with pytest.raises(sojourn.InputError, match=r"not all text in UTF-8.*Save it as CSV in UTF-8"):
+        read_recording("log.csv")
+
+
 @given(
     st.lists(st.floats(-1e12, 1e12), min_size=2, max_size=8),
     st.sampled_from([",.", ";,", ";.", "\t,"]),
@@ -95,7 +125,10 @@ def test_any_number_survives(values, marks, form):
     ("text", "message"),
     [
         (CLEAN.replace("19.0", ""), r"NaN at episode 1, step 1, column obs_temp \(line 6"),
-        (CLEAN.replace("21.5", "#DIV/0!"), "line 3, column obs_temp, holds '#div/0!'"),
+        (
+            CLEAN.replace("21.5", "#DIV/0!"),
+            "line 3, column obs_temp, holds '#DIV/0!'.*--drop-invalid",
+        ),
         (CLEAN.replace("21.5,", "21,5,7,"), "line 3 is ragged"),
         (CLEAN.replace("true,ok", "2,ok"), "line 4, column done, holds 2"),
         (CLEAN + ",,56.5,5243,1,-6.25,,\n", "line 7, column episode, is blank"),
@@ -133,6 +166,92 @@ def test_names_are_words_and_numbered_columns_go_by_number():
     names = ["obs_10", "obs_2", "obstacle", "actual", "action", "action_prob"]
     recording = read_recording(pa.table({name: [0.5, 1] for name in names}), episode="none")
     assert recording.about.columns == (("obs_2", "obs_10"), ("action",))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1234567890123456789", "1234567890123456790", "18446744073709551615"],
+        ["1.1", "1.10", "1.100"],
+        ["1000", "1e3", "01000"],
+        ["T", "Y", "on"],
+    ],
+)
+def test_labels_differ_if_they_are_written_differently(labels):
+    recording = read("episode,obs,action\n" + "".join(f"{x},1,0.5\n" * 3 for x in labels))
+    assert (recording.ids.tolist(), recording.lengths.tolist()) == (labels, [3, 3, 3])
+
+
+def test_whole_labels_are_integers_and_long_ones_are_asked_about():
+    assert read("episode,obs,action\n7,1,0.5\n7.0,2,0.5\n10,3,0.5\n").ids.tolist() == [7, 10]
+    with pytest.raises(sojourn.InputError, match="--episode lot"):
+        read("lot,obs,action\n" + "".join(f"{10**18 + at // 3},1,0.5\n" for at in range(6)))
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0", "__index_level_0__", "index"])
+def test_a_star_takes_only_what_has_no_other_role(index):
+    header = f"{index},episode,run_id,step,time,when,T,level_0,action,action_prob,reward,done\n"
+    rows = (
+        f"{at},0,9,{at},{at / 10},2026-03-14 10:0{at},{heat},3,0.5,0.1,2,{int(at == 2)}\n"
+        for at, heat in enumerate([70, 68, 75])
+    )
+    recording = read(header + "".join(rows), obs="*")
+    assert recording.about.columns == (("T", "level_0"), ("action",))
+    assert (recording.obs[""][:, 0].tolist(), recording.mean_return) == ([70, 68, 75], 6)
+    named = read_recording("log.csv", obs="time,*")
+    assert named.about.columns.obs == ("time", "T", "level_0")
+
+
+def test_a_column_called_t_is_a_clock_only_if_it_ticks():
+    rows = [(70.2, 1), (68.1, 2), (75.3, 3), (71.0, 4)]
+    heat = read("T,obs,action\n" + "".join(f"{t},{x},0.5\n" for t, x in rows))
+    ticks = read("T,obs,action\n" + "".join(f"{-x},{x},0.5\n" for _, x in rows))
+    assert heat.obs[""].ravel().tolist() == ticks.obs[""].ravel().tolist()[::-1] == [1, 2, 3, 4]
+
+
+def test_a_lone_name_with_next_is_an_observation():
+    text = "obs_piece,obs_next_piece,obs_board,action\n1,2,3,0.5\n2,5,4,0.5\n"
+    assert read(text).about.columns.obs == ("obs_piece", "obs_next_piece", "obs_board")
+    text = "x,y,goal,next_x,next_y,action\n1,2,9,3,4,0.5\n3,4,9,5,6,0.5\n"
+    assert read(text, obs="*").about.columns.obs == ("x", "y", "goal")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "0,Bad,0.5,0",
+        "0,Off,0.5,0",
+        "0,[-11059] No Good Data,0.5,0",
+        "0,4.5,#DIV/0!,0",
+        "0,4.5,0.5,Bad",
+        ",4.5,0.5,0",
+        "I/O Timeout,I/O Timeout,I/O Timeout,I/O Timeout",
+        "nan,nan,nan,nan",
+    ],
+)
+def test_a_row_with_words_for_readings_is_refused_or_left_out_and_counted(row):
+    rows = ["0,2.5,0.5,0", "0,3.5,0.5,0", row, "0,5.5,0.5,0", "0,6.5,0.5,1"]
+    text = "\n".join(["episode,obs,action,done", *rows])
+    with pytest.raises(sojourn.InputError, match=r"line 4.*--drop-invalid"):
+        read(text)
+    recording = read(text, drop_invalid=True)
+    assert recording.obs[""].ravel().tolist() == [2.5, 3.5, 5.5, 6.5]
+    assert (recording.lengths.tolist(), recording.episodes) == ([2, 2], 1)
+    assert recording.about.problems[0].startswith("1 row")
+
+
+def test_dropping_invalid_rows_hides_no_wrong_column_or_decimal_mark():
+    with pytest.raises(sojourn.InputError, match="column mode holds no numbers"):
+        read("x,mode,action\n1,AUTO,2\n2,MAN,3\n", obs="*", drop_invalid=True)
+    with pytest.raises(sojourn.InputError, match=r"'2,5'.*--decimal ,"):
+        read("obs;action\n1;2\n2,5;3\n", decimal=".", drop_invalid=True)
+
+
+def test_a_wide_table_is_read_whatever_its_names_and_rows_hold():
+    names = [f"obs of tag {at}" for at in range(1500)]
+    row = ",".join(["0." + "1" * 98] * 1501)  # as one cell, it is longer than `csv` allows
+    recording = read("\n".join([",".join([*names, "action"]), row, row]), obs=names)
+    assert recording.obs[""].shape == (2, 1500)
 
 
 def timed(steps, episodes=None):

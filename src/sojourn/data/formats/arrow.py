@@ -4,6 +4,7 @@ import io
 import json
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,49 @@ from sojourn.data.reading import Reading
 
 
 def column_names(path: Path) -> list[str]:
-    return _parquet(path).schema_arrow.names if _is_parquet(path) else _stream(path).schema.names
+    try:
+        schema = _parquet(path).schema_arrow if _is_parquet(path) else _stream(path).schema
+    except pa.ArrowInvalid as error:  # the reader reports an OSError as a damaged file
+        raise OSError(f"{path.name}: {error}") from error
+    return [*_range_index(schema), *schema.names]
 
 
 def read_columns(path: Path, names: Sequence[str], reading: Reading) -> pa.Table:
-    if not _is_parquet(path):
+    if _is_parquet(path):
+        file = _parquet(path)
+        index = _range_index(file.schema_arrow)
+        table = _read_parquet(file, [name for name in names if name not in index], reading)
+    else:
         reading.claim(path.stat().st_size)
-        return _stream(path).read_all().select(names)
-    file = _parquet(path)
+        table = _stream(path).read_all()
+        index = _range_index(table.schema)
+    for name, rows in index.items():
+        if name in names:
+            table = table.append_column(name, [rows.start + rows.step * np.arange(len(table))])
+    return table.select(names)
+
+
+def _read_parquet(file: Any, names: list[str], reading: Reading) -> pa.Table:
+    schema, wanted = file.schema_arrow, set(names)
+    # A nested column is stored as several, each with a path below its name.
+    paths = (file.schema.column(index).path for index in range(file.metadata.num_columns))
+    prefixes = (accumulate(path.split("."), "{}.{}".format) for path in paths)
+    stored = [index for index, each in enumerate(prefixes) if not wanted.isdisjoint(each)]
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    for chunk in (group.column(index) for group in groups for index in range(group.num_columns)):
-        if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names):
-            reading.claim(max(chunk.total_uncompressed_size, 4 * chunk.num_values))
+    for chunk in (group.column(index) for group in groups for index in stored):
+        reading.claim(max(chunk.total_uncompressed_size, 4 * chunk.num_values))
     # In batches, so that each can be freed as soon as it is converted.
     batches = file.iter_batches(columns=names, use_threads=False)
-    return pa.Table.from_batches(batches, pa.schema(map(file.schema_arrow.field, names)))
+    return pa.Table.from_batches(batches, pa.schema(map(schema.field, names)))
+
+
+def _range_index(schema: pa.Schema) -> dict[str, range]:
+    """pandas saves a named index of evenly spaced integers as metadata, and not as a column."""
+    return {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+    }
 
 
 def _is_parquet(path: Path) -> bool:
@@ -59,6 +88,25 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values, with one type for text, and without encodings that kernels lack."""
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = [chunk.storage for chunk in column.chunks]
+        return plain(pa.chunked_array(storage, kind.storage_type))
+    if pa.types.is_dictionary(kind):
+        values = (plain(pa.chunked_array([chunk.dictionary])) for chunk in column.chunks)
+        chunks = (
+            each.take(chunk.indices) for each, chunk in zip(values, column.chunks, strict=True)
+        )
+        return pa.chunked_array([each.combine_chunks() for each in chunks] or [pa.nulls(0)])
+    if kind in (pa.large_string(), pa.string_view(), pa.null()) or pa.types.is_decimal(kind):
+        return column.cast(pa.string())  # a decimal's own cast to float is not correctly rounded
+    if kind == pa.binary_view():
+        return column.cast(pa.large_binary())
+    return column.cast(pa.float32()) if kind == pa.float16() else column
+
+
 def to_array(column: Any, name: str) -> np.ndarray:
     """Nested lists become further axes, and a missing value becomes NaN."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
@@ -67,8 +115,10 @@ def to_array(column: Any, name: str) -> np.ndarray:
     if not is_list(column.type):
         if pa.types.is_temporal(column.type):
             column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-        plain = pa.types.is_primitive(column.type) and not column.null_count
-        return (column if plain else column.cast(pa.float64(), safe=False)).to_numpy(False)
+        elif pa.types.is_decimal(column.type) or column.type == pa.string_view():
+            column = column.cast(pa.string())
+        complete = pa.types.is_primitive(column.type) and not column.null_count
+        return (column if complete else column.cast(pa.float64(), safe=False)).to_numpy(False)
     sizes = pc.list_value_length(column).fill_null(0).to_numpy()
     present = sizes > 0
     width = sizes[present.argmax()] if len(sizes) else 0

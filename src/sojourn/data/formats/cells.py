@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from unicodedata import normalize
 
 import pyarrow as pa
@@ -9,8 +10,11 @@ import pyarrow.compute as pc
 
 from sojourn.core.errors import InputError
 
-PREVIEW = 20
-BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+Refusal = Callable[[int, str], InputError]
+"""The error for a cell that is no number with a decimal mark, or with none that can be told."""
+
+VOTES = 20
+BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "<na>")
 TRUE = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar", "ja")
 FALSE = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar", "nein")
 
@@ -21,13 +25,14 @@ _NUMBER = {
 }
 """A number with each decimal mark, and perhaps with its thousands set apart."""
 _READS_AS = {mark: re.compile(pattern, re.IGNORECASE) for mark, pattern in _NUMBER.items()}
+_OTHER = {".": ",", ",": "."}
 _TIDYING = (
     (r"[\x{2212}\x{2013}]", "-"),
     (r"\x{2019}", "'"),
     (r"""^[\s"'=\x{200b}\x{feff}]+|[\s"\x{200b}]+$""", ""),
 )
 _NUMERIC = re.compile(r"""[\s"'=\[(]*[-+.,]*\d[-+.,;\d\seE\[\]')%"]*""")
-_LIST = r"^(array\(|tensor\()?[\[(]"
+_LIST = r"(?s)^(array|tensor)?[\[(].*(\d|true|false|nan).*[\])]$"
 
 
 def is_numeric(cell: str) -> bool:
@@ -44,7 +49,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
         marks = [mark for mark, pattern in _READS_AS.items() if pattern.fullmatch(cell)]
         if len(marks) == 1:
             votes[marks[0]] += 1
-            if votes[marks[0]] > PREVIEW:
+            if votes[marks[0]] > VOTES:
                 break
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
@@ -56,25 +61,61 @@ def ambiguous(cell: str, place: str) -> InputError:
     )
 
 
-def to_numbers(
-    text: pa.ChunkedArray, name: str, mark: str | None, where: Callable[[int], str]
-) -> pa.Array:
-    """Numbers, or lists of them, with null for a blank. Anything else is an error."""
-    # A column of words or dates fails on its first few cells, and flags are parsed once each.
-    if mark is not None:
-        _parsed(text[:PREVIEW].combine_chunks(), name, mark, where)
-    coded = text.dictionary_encode().combine_chunks()
-
-    def first_use(entry: int) -> str:
-        return where(pc.index(coded.indices, entry).as_py())
-
-    return _parsed(coded.dictionary, name, mark, first_use).take(coded.indices)
-
-
-def _parsed(text: pa.Array, name: str, mark: str | None, where: Callable[[int], str]) -> pa.Array:
-    cells = pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
+def tidied(text: pa.Array) -> pa.Array:
+    """Without padding, quotes and invisible characters, and with plain digits and signs."""
+    text = pc.utf8_normalize(text, "NFKC")
     for pattern, replacement in _TIDYING:
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def to_numbers(
+    text: pa.ChunkedArray,
+    name: str,
+    mark: str | None,
+    where: Callable[[int], str],
+    *,
+    lenient: bool = False,
+) -> pa.Array:
+    """Numbers, or lists of them, with null for a blank. Anything else is an error.
+
+    If `lenient`, it is infinity instead. NaN would be taken for a blank, and a blank can mean that
+    a row has no action.
+    """
+    if (plain := _plain_numbers(text, mark)) is not None:
+        return plain
+    coded = text.dictionary_encode().combine_chunks()  # so that flags are parsed once each
+
+    def refusal(entry: int, mark: str) -> InputError:
+        place = f"{where(pc.index(coded.indices, entry).as_py())}, column {name}"
+        cell = coded.dictionary[entry].as_py().strip()
+        if not mark:
+            return ambiguous(cell, place)
+        remedy = "Repair it, leave that column out, or leave such rows out with --drop-invalid."
+        if _READS_AS[_OTHER[mark]].fullmatch(cell):
+            remedy = f"Repair it, or pass --decimal {_OTHER[mark]}"
+        return InputError(
+            f"{place}, holds {cell!r}, which is not a number with {mark!r} for its decimal mark. "
+            f"{remedy}"
+        )
+
+    return _parsed(coded.dictionary, mark, refusal, lenient).take(coded.indices)
+
+
+def _plain_numbers(text: pa.ChunkedArray, mark: str | None) -> pa.Array | None:
+    """The fast way, for a column that holds nothing but bare numbers and empty cells."""
+    if mark == ",":
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    text = pc.ascii_trim_whitespace(text)
+    with suppress(pa.ArrowInvalid):
+        return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()).combine_chunks()
+    return None
+
+
+def _parsed(text: pa.Array, mark: str | None, refusal: Refusal, lenient: bool) -> pa.Array:
+    cells = tidied(pc.utf8_lower(text))
     cells = pc.if_else(pc.is_in(cells, pa.array(BLANKS)), None, cells)
     # Accountants write a negative number as (1.5) or 1.5-.
     negative = rf"^\(({_NUMBER[mark or '.']})\)$|^[^-].*-$"
@@ -83,32 +124,39 @@ def _parsed(text: pa.Array, name: str, mark: str | None, where: Callable[[int], 
         pc.binary_join_element_wise("-", pc.utf8_trim(cells, "()-"), ""),
         cells,
     )
-    if not pc.any(pc.match_substring_regex(signed, _LIST)).as_py():
-        return _scalars(signed, name, mark, where)
+    listed = pc.match_substring_regex(signed, _LIST)
+    if not pc.any(listed).as_py():
+        return _scalars(signed, mark, refusal, lenient)
+    if lenient:
+        cells = pc.if_else(listed, cells, None)
     bare = pc.replace_substring_regex(cells, r"array|tensor|np\.\w+|,\s*dtype=[\w.]+|[\[\]()]", " ")
     lists = pc.split_pattern_regex(pc.utf8_trim(bare, " ,\n"), r"[,;\s]+")
-    rows = pc.list_parent_indices(lists)
-    items = _scalars(lists.flatten(), name, ".", lambda item: where(rows[item].as_py()))
+    rows, items = pc.list_parent_indices(lists), lists.flatten()
+    items = pc.if_else(pc.is_in(items, pa.array(BLANKS)), None, items)
+    items = _scalars(items, ".", lambda item, mark: refusal(rows[item].as_py(), mark), lenient)
     return pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
 
 
-def _scalars(cells: pa.Array, name: str, mark: str | None, where: Callable[[int], str]) -> pa.Array:
-    for words, value in ((TRUE, "1"), (FALSE, "0")):
-        cells = pc.if_else(pc.is_in(cells, pa.array(words)), value, cells)
+def _scalars(cells: pa.Array, mark: str | None, refusal: Refusal, lenient: bool) -> pa.Array:
+    # Among measurements, a word such as `Off` is a status, and not the number 0.
+    if len(cells.filter(pc.match_substring_regex(cells, r"[2-9]")).unique()) <= 2:
+        for words, value in ((TRUE, "1"), (FALSE, "0")):
+            cells = pc.if_else(pc.is_in(cells, pa.array(words)), value, cells)
     percent = pc.ends_with(cells, "%")
     cells = pc.utf8_rtrim(cells, " %")
-    commas = pc.match_substring(cells, ",")
+    commas = pc.match_substring_regex(cells, r"\d,\d")
     if mark is None and (row := pc.index(commas, True).as_py()) >= 0:
         mark = decimal_mark(cell.as_py() for cell in cells.filter(commas))
         if mark is None:
-            raise ambiguous(cells[row].as_py(), f"{where(row)}, column {name}")
+            raise refusal(row, "")
     mark = mark or "."
     readable = pc.match_substring_regex(cells, f"^({_NUMBER[mark]}|[-+]?(inf|infinity|nan))$")
+    if lenient:  # but a number with the other mark shows that the mark may be wrong throughout
+        other = pc.match_substring_regex(cells, f"^({_NUMBER[_OTHER[mark]]})$")
+        cells = pc.if_else(pc.or_(readable, other), cells, "inf")
+        readable = pc.or_(readable, pc.invert(other))
     if (row := pc.index(readable, False).as_py()) >= 0:
-        raise InputError(
-            f"{where(row)}, column {name}, holds {cells[row].as_py()!r}, which is not a number "
-            f"with {mark!r} for its decimal mark. Repair it, or leave that column out."
-        )
+        raise refusal(row, mark)
     plain = pc.replace_substring_regex(cells, "[., ']".replace(mark, ""), "")
     numbers = pc.replace_substring(plain, mark, ".").cast(pa.float64())
     return pc.if_else(percent, pc.divide(numbers, 100.0), numbers)

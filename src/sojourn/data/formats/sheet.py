@@ -1,7 +1,7 @@
 """A table's columns as arrays."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.errors import InputError
-from sojourn.data.formats.arrow import is_list, to_array
-from sojourn.data.formats.cells import to_numbers
+from sojourn.data.formats.arrow import is_list, plain, to_array
+from sojourn.data.formats.cells import BLANKS, to_numbers
+from sojourn.data.formats.frames import open_frame
+from sojourn.data.reading import Reading
 from sojourn.data.recording import About
 
 BATCH_ROWS = 2**14
@@ -23,6 +25,12 @@ class Sheet(NamedTuple):
     read: Callable[[Sequence[str]], pa.Table]
     where: Callable[[int], str] = "row {}".format
     decimal: str | None = "."
+    read_text: Callable[[Sequence[str], Collection[str]], pa.Table] | None = None
+    """For a file of text: `read`, with some of the columns left as they are written."""
+
+    def table(self, names: Sequence[str], labels: Collection[str] = ()) -> pa.Table:
+        table = self.read_text(names, labels) if self.read_text else self.read(names)
+        return pa.table([plain(column) for column in table.columns], names=list(names))
 
     @classmethod
     def of(cls, format: str, table: pa.Table) -> "Sheet":
@@ -30,16 +38,16 @@ class Sheet(NamedTuple):
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Sheet":
-        return cls.of("data frame", pa.table(frame))
+        return cls(About("data frame"), *open_frame(frame))
 
-    def of_agent(self, agent: str) -> "Sheet":
+    def of_agent(self, agent: str, labels: Collection[str]) -> "Sheet":
         """One agent's rows, without the columns that it leaves blank."""
-        table = self.read(self.names)
+        table = self.table(self.names, {*labels, *_agent_column(self)})
         rows = np.flatnonzero(_agent_of_each(self, table) == agent)
         table = table.take(rows).drop_columns(_agent_column(self))
         names = [name for name in table.column_names if not _blank(table[name]).all()]
         return self._replace(
-            names=names, read=table.select, where=lambda row: self.where(rows[row])
+            names=names, read=table.select, read_text=None, where=lambda row: self.where(rows[row])
         )
 
     @classmethod
@@ -60,7 +68,8 @@ class Sheet(NamedTuple):
 def agents_on(sheet: Sheet) -> list[str]:
     if not (names := _agent_column(sheet)):
         return []
-    return [name for name in dict.fromkeys(_agent_of_each(sheet, sheet.read(names))) if name]
+    agents = _agent_of_each(sheet, sheet.table(names, names))
+    return [name for name in dict.fromkeys(agents) if name]
 
 
 def _agent_column(sheet: Sheet) -> list[str]:
@@ -83,8 +92,10 @@ def _blank(column: Any) -> np.ndarray:
 class Cells:
     """A sheet's columns, without its blank rows."""
 
-    def __init__(self, sheet: Sheet, names: list[str]) -> None:
-        table, self._sheet = sheet.read(names), sheet
+    def __init__(
+        self, sheet: Sheet, names: list[str], labels: Collection[str], reading: Reading
+    ) -> None:
+        table, self._sheet = sheet.table(names, labels), sheet
         blank = np.ones(len(table), bool)
         for column in table.columns:
             if blank.any():
@@ -94,37 +105,75 @@ class Cells:
             raise InputError("it has a header but no rows. Record at least one episode.")
         table = table.filter(~blank) if blank.any() else table
         self._columns = dict(zip(names, table.columns, strict=True))
-        self.words: dict[str, np.ndarray] = {}
-        """For a column of text labels, the label behind each number."""
+        self.decimal, self.drops_invalid = reading.decimal or sheet.decimal, reading.drop_invalid
+        self.invalid = np.zeros(len(self.rows), bool)
+        """With `--drop-invalid`, the rows in which a cell was found that cannot be read."""
 
     def where(self, row: int) -> str:
         return self._sheet.where(self.rows[row])
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self._columns[name]
+
+    def blank(self, name: str) -> np.ndarray:
+        column = self._columns[name]
+        if pa.types.is_string(column.type):
+            words = pc.utf8_lower(pc.utf8_trim_whitespace(column.fill_null("")))
+            return pc.is_in(words, pa.array(BLANKS)).to_numpy()
+        return column.is_null(nan_is_null=True).to_numpy()
+
+    def text(self, name: str, row: int) -> str:
+        cell = self._columns[name].slice(row, 1)
+        if pa.types.is_nested(cell.type):
+            return str(cell[0].as_py())
+        return (cell.cast(pa.string())[0].as_py() or "").strip()
+
+    def integers(self, name: str) -> pa.ChunkedArray | None:
+        """The column's exact values, if they are written as integers."""
+        column = self._columns[name]
+        if pa.types.is_string(column.type):
+            text = pc.if_else(self.blank(name), None, pc.utf8_trim_whitespace(column))
+            with suppress(pa.ArrowInvalid):
+                return text.cast(pa.int64())
+        return column if pa.types.is_integer(column.type) else None
+
     def numbers(self, name: str) -> Any:
         column = self._columns[name]
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if column.type in (pa.string(), pa.large_string()):
-            return to_numbers(column, name, self._sheet.decimal, self.where)
+        if pa.types.is_string(column.type):
+            return self._parsed(column, name)
         usable = pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64())
         if usable or is_list(column.type):
             return column
-        if not (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
+        if not pa.types.is_primitive(column.type):
             raise InputError(f"column {name} holds {column.type}, not numbers. Leave it out.")
         return pa.array(to_array(column, name).astype(float))
+
+    def _parsed(self, text: pa.ChunkedArray, name: str) -> pa.Array:
+        numbers = to_numbers(text, name, self.decimal, self.where, lenient=self.drops_invalid)
+        if self.drops_invalid and not is_list(numbers.type):
+            invalid = pc.is_inf(numbers).fill_null(False).to_numpy(False)
+            if invalid.any() and not pc.any(pc.is_finite(numbers)).as_py():
+                raise InputError(
+                    f"column {name} holds no numbers, only cells such as "
+                    f"{self.text(name, invalid.argmax())!r}. Leave that column out."
+                )
+            self.invalid |= invalid
+        return numbers
 
     def values(self, name: str) -> np.ndarray:
         return to_array(self.numbers(name), name).reshape(len(self.rows), -1)[:, 0]
 
-    def matrices(self, *groups: list[str]) -> list[tuple[Any, tuple[str, ...]]]:
-        """Each group's columns side by side, with a name for each number. It uses the sheet up.
+    def matrices(
+        self, *groups: list[str], keep: Collection[str]
+    ) -> list[tuple[Any, tuple[str, ...]]]:
+        """Each group's columns side by side, with a name for each number. It uses them up.
 
         Rows are freed as they are copied, which keeps memory near one copy of the data.
         """
         table = pa.table({name: self.numbers(name) for group in groups for name in group})
-        self._columns.clear()
+        self._columns = {name: self._columns[name] for name in keep}
         found: list[Any] = [_unpacked(table, group) for group in groups]
-        plain = [
+        flat = [
             (group, matrix)
             for group, (matrix, names) in zip(groups, found, strict=True)
             if group and names == tuple(group)
@@ -133,7 +182,7 @@ class Cells:
         del table
         while batches:
             batch = batches.pop()
-            for group, matrix in plain:
+            for group, matrix in flat:
                 block = batch.select(group).to_tensor(null_to_nan=True).to_numpy()
                 matrix[start : start + len(batch)] = block
             start += len(batch)
@@ -142,7 +191,7 @@ class Cells:
         return found
 
     def flag(self, name: str) -> np.ndarray:
-        values = np.nan_to_num(self.values(name))
+        values = np.nan_to_num(self.values(name), posinf=0 if self.drops_invalid else np.inf)
         if (odd := (values != 0) & (values != 1)).any():
             raise InputError(
                 f"{self.where(int(odd.argmax()))}, column {name}, holds {values[odd.argmax()]:g}, "
@@ -150,51 +199,10 @@ class Cells:
             )
         return values == 1
 
-    def labels(self, name: str, *, strict: bool = True) -> np.ndarray:
-        """A number for each label. Where most are blank, as in merged cells, they fill down."""
-        try:
-            column = self.numbers(name)
-        except InputError:
-            if pa.types.is_nested((column := self._columns[name]).type):
-                raise
-            text = pc.utf8_trim_whitespace(column.cast(pa.string())).combine_chunks()
-            coded = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode()
-            column, self.words[name] = coded.indices, coded.dictionary.to_numpy(False)
-        labels = to_array(column, name).reshape(len(self.rows), -1)[:, 0]
-        if not (blank := np.isnan(labels)).any():
-            return labels
-        if strict and blank.mean() < 0.5:
-            raise InputError(
-                f"{self.where(int(blank.argmax()))}, column {name}, is blank, so that row is in no "
-                "episode. Fill it in, or remove the row if it is no step."
-            )
-        above = np.maximum.accumulate(np.where(blank, 0, np.arange(len(labels))))
-        return np.nan_to_num(labels[above], nan=-np.inf)
-
-    def clock(self, name: str) -> np.ndarray | None:
-        """Steps or times. A blank, as beside a final observation, is one stride on."""
-        try:
-            clock = self.values(name).astype(float, copy=False)
-        except InputError:
-            for zone in (None, "UTC"):
-                with suppress(pa.ArrowInvalid):
-                    moments = self._columns[name].cast(pa.timestamp("ns", zone))
-                    return to_array(moments, name) / 1e9
-            self._sheet.about.notes.append(
-                f"Column {name} holds neither numbers nor ISO times, so rows stay in their order "
-                "and gaps are not looked for."
-            )
-            return None
-        if (blank := np.isnan(clock)).mean() > 0.5:
-            return None
-        if blank.any():
-            clock = np.where(blank, np.roll(clock, 1) + np.nanmedian(np.diff(clock)), clock)
-        return clock
-
 
 def _unpacked(table: pa.Table, names: list[str]) -> tuple[np.ndarray | None, tuple[str, ...]]:
     """Columns that hold lists, side by side. Plain columns get a matrix that is still to fill."""
-    kinds = [table[name].type for name in names]
+    kinds = table.select(names).schema.types
     if not names:
         return None, ()
     if not any(map(is_list, kinds)):

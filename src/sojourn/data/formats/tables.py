@@ -2,6 +2,7 @@
 
 import operator
 import shlex
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.spaces import Columns
+from sojourn.data.formats.clocks import Clock, episodes_by, find_clock, holds_times
+from sojourn.data.formats.labels import Labels, could_label_episodes, read_labels
 from sojourn.data.formats.sheet import Cells, Sheet
 from sojourn.data.log import Log, mark_ends
-from sojourn.data.names import Roles, assign_roles, listing, matching
-from sojourn.data.ordering import find_episodes
+from sojourn.data.names import Roles, assign_roles, label_columns, listing, matching, may_hold_times
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About, End, closes_episode, episode_of_each
 
@@ -27,48 +29,81 @@ _COMPARISONS = {
 
 
 def read_table(sheet: Sheet, reading: Reading) -> Log:
-    sheet = sheet if reading.agent is None else sheet.of_agent(reading.agent)
+    if reading.agent is not None:
+        sheet = sheet.of_agent(reading.agent, label_columns(sheet.names, reading))
     about, roles = sheet.about, assign_roles(sheet.names, reading)
     condition = reading.condition
     watched = matching([condition[0]], sheet.names, "--until")[:1] if condition else []
     unmarked = not (roles.episode or roles.flags or roles.starts or reading.several_files)
-    spare = [name for name in sheet.names if name not in roles.used]
+    taken = set(replace(roles, clock=[]).used)
+    spare = [name for name in sheet.names if name not in taken]
     suspects = spare if unmarked and not reading.episode else []
-    cells = Cells(sheet, list(dict.fromkeys(roles.used + watched + suspects)))
-    _note_roles(about, roles, spare)
+    timed = [name for name in spare if may_hold_times(name) or name == sheet.names[0]]
+    loaded = list(dict.fromkeys(roles.used + watched + suspects + timed))
+    cells = Cells(sheet, loaded, roles.episode, reading)
+    roles, clock = _with_clock(roles, cells, loaded, sheet, reading)
+    used = set(roles.used)
+    _note_roles(about, roles, [name for name in sheet.names if name not in used])
 
-    labels = [cells.labels(name) for name in roles.episode]
-    clock = cells.clock(roles.clock[0]) if roles.clock else None
-    order, ends = find_episodes(len(cells.rows), labels, clock, about)
-    if unmarked and np.count_nonzero(ends) == 1:
-        _ask_for_episodes(cells, suspects, about)
-    for name in roles.starts:
-        ends[np.roll(cells.flag(name)[order], -1)] = End.UNMARKED
-    flags = {flag: cells.flag(name)[order] for flag, name in roles.flags.items()}
+    suspects = [name for name in suspects if name not in used and could_label_episodes(cells, name)]
+    raised = {name: cells.flag(name) for name in [*roles.starts, *roles.flags.values()]}
     if condition:
-        met = _COMPARISONS[condition[1]](cells.values(watched[0]), condition[2])
+        values = cells.values(watched[0])
+        met = _COMPARISONS[condition[1]](values, condition[2]) & np.isfinite(values)
     obs, actions, rewards, following = cells.matrices(
-        roles.obs, roles.action, roles.reward, roles.next_obs
+        roles.obs, roles.action, roles.reward, roles.next_obs, keep=roles.episode + roles.clock
     )
+    labels = [read_labels(cells, name) for name in roles.episode]
+    order, ends = episodes_by(clock, cells, [each.codes for each in labels], about)
+    if unmarked and np.count_nonzero(ends) == 1:
+        _ask_for_episodes(suspects, about)
+    for name in roles.starts:
+        ends[np.roll(raised[name][order], -1)] = End.UNMARKED
+    flags = {flag: raised[name][order] for flag, name in roles.flags.items()}
     about.columns = Columns(obs[1], actions[1])
-    rows = _Rows(cells.rows, None, obs[0], actions[0], rewards[0], following[0]).take(order)
+    rows = _Rows(cells.rows, None, obs[0], actions[0], rewards[0], following[0])
+    rows = _marked_invalid(rows, cells.invalid).take(order)
     rows = rows._replace(ends=_with_flags(ends, flags, labelled=bool(labels)))
     if condition:
         rows = _until(rows, met[order], about, str(reading.until))
     log, places = _aligned(rows, sheet, reading.alignment)
     if labels:
-        log.ids = _ids(cells, dict(zip(roles.episode, labels, strict=True)), places[log.last_steps])
+        log.ids = _ids(labels, np.searchsorted(cells.rows, places[log.last_steps]))
     return log
 
 
-def _ids(cells: Cells, labels: dict[str, np.ndarray], places: np.ndarray) -> np.ndarray:
+def _with_clock(
+    roles: Roles, cells: Cells, loaded: list[str], sheet: Sheet, reading: Reading
+) -> tuple[Roles, Clock | None]:
+    """Names alone cannot settle which column is the clock, nor what `--obs '*'` leaves."""
+    taken = set(replace(roles, clock=[]).used).difference(roles.rest)
+    free = [name for name in loaded if name not in taken]
+    times = [name for name in free if holds_times(cells.column(name))]
+    clock = find_clock(cells, roles.clock if reading.time else free, times, reading, sheet.about)
+    names = clock.names if clock else []
+    if roles.rest:
+        excluded = {*names, *times}.difference(taken)
+        others = [name for name in sheet.names if name not in excluded]
+        roles = assign_roles(others, replace(reading, time=("none",)))
+    return replace(roles, clock=names), clock
+
+
+def _marked_invalid(rows: "_Rows", invalid: np.ndarray) -> "_Rows":
+    """A row whose time, label or flag cannot be read is dropped with those whose numbers cannot."""
+    if not invalid.any():
+        return rows
+    invalid = invalid.copy()
+    for array in (rows.actions, rows.rewards):
+        if array is not None:
+            invalid &= ~np.isinf(array.reshape(len(array), -1)).any(1)
+    obs = rows.obs.astype(np.result_type(rows.obs, np.float32))
+    obs[invalid] = np.inf
+    return rows._replace(obs=obs)
+
+
+def _ids(labels: list[Labels], rows: np.ndarray) -> np.ndarray:
     """The labels on some rows, with a slash between those of several columns."""
-    parts = []
-    for name, codes in labels.items():
-        found = codes[np.searchsorted(cells.rows, places)]
-        if name in cells.words:
-            found = np.append(cells.words[name], "")[found.clip(-1).astype(int)]
-        parts.append(found)
+    parts = (each.names[each.codes[rows]] for each in labels)
     return reduce(lambda left, right: left.astype(str) + "/" + right.astype(str), parts)
 
 
@@ -80,18 +115,12 @@ def _note_roles(about: About, roles: Roles, spare: list[str]) -> None:
     about.notes.append(f"Columns: {'; '.join(told)}.")
 
 
-def _ask_for_episodes(cells: Cells, suspects: list[str], about: About) -> None:
-    for name in suspects:
-        try:
-            labels = cells.labels(name, strict=False)
-        except ValueError:  # images, ragged lists and the like label nothing
-            continue
-        runs = np.count_nonzero(labels[1:] != labels[:-1]) + 1
-        if 1 < runs <= len(labels) / 3 and runs == len(np.unique(labels)):
-            raise InputError(
-                f"cannot tell whether column {name} labels episodes. If it does, pass "
-                f"--episode {shlex.quote(name)}. If it is all one episode, pass --episode none."
-            )
+def _ask_for_episodes(suspects: list[str], about: About) -> None:
+    if suspects:
+        raise InputError(
+            f"cannot tell whether column {suspects[0]} labels episodes. If it does, pass "
+            f"--episode {shlex.quote(suspects[0])}. If it is all one episode, pass --episode none."
+        )
     about.notes.append("Nothing marks episodes, so the log counts as one. See --episode.")
 
 
@@ -149,10 +178,7 @@ def _aligned(rows: _Rows, sheet: Sheet, alignment: str | None) -> tuple[Log, np.
             "one row, and each episode's last row is its final observation."
         )
     elif rows.actions is not None and alignment is None:
-        about.notes.append(
-            "A row's action counts as taken in that row's observation. If it led to it, pass "
-            "--alignment after."
-        )
+        about.alignment_unknown = not (final.any() or rows.next_obs is not None)
     if final.any() and not late:
         about.notes.append(f"Last rows with no action are final observations ({final.sum():,}).")
     if (lone := final & np.roll(last, 1)).any():
