@@ -67,8 +67,8 @@ def test_spaces_survive_json(actions):
 
 
 def test_unsupported_spaces_are_refused():
-    with pytest.raises(InputError, match="Discrete or a Box"):
-        convert(NESTED, spaces.MultiDiscrete([2, 2]))
+    with pytest.raises(InputError, match="or a Box of floats"):
+        convert(NESTED, spaces.Tuple([spaces.Discrete(2)]))
     with pytest.raises(InputError, match="Text"):
         convert(spaces.Text(5), spaces.Discrete(2))
 

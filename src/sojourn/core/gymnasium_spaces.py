@@ -7,15 +7,23 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.errors import InputError
+from sojourn.core.masks import mask_among, with_mask
 from sojourn.core.observations import Field, Observations
-from sojourn.core.spaces import Actions, ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.spaces import (
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    MultiDiscreteActions,
+    Spaces,
+)
 
 UNBOUNDED = 1e30
 """Some environments write the largest float where they mean no bound."""
 
 
 def convert(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
-    return Spaces(Observations(tuple(fields_of(observations))), actions_of(actions))
+    layout = Observations(tuple(fields_of(observations)))
+    return with_mask(Spaces(layout, actions_of(actions)), mask_among(layout))
 
 
 def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> Iterator[Field]:
@@ -44,6 +52,10 @@ def fields_of(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> Ite
 def actions_of(space: spaces.Space[Any]) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(int(space.n), int(space.start))
+    if isinstance(space, spaces.MultiBinary):
+        return MultiDiscreteActions.of(2, 0, space.shape, str(space.dtype))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiDiscreteActions.of(space.nvec, space.start, space.shape, str(space.dtype))
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         low, high = (
             tuple(
@@ -53,6 +65,19 @@ def actions_of(space: spaces.Space[Any]) -> Actions:
         )
         return ContinuousActions(low, high, space.shape, str(space.dtype))
     raise InputError(
-        f"The action space is {space}, but Sojourn needs Discrete or a Box of floats. "
-        "Wrap the environment so that it has one of those."
+        f"The action space is {space}, but Sojourn needs Discrete, MultiDiscrete, MultiBinary or "
+        "a Box of floats. Wrap the environment so that it has one of those."
     )
+
+
+def space_of(actions: Actions) -> spaces.Space[Any]:
+    """The inverse of `actions_of`."""
+    if isinstance(actions, ContinuousActions):
+        low, high = np.array([actions.low, actions.high], actions.dtype).reshape(2, *actions.shape)
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    if not isinstance(actions, MultiDiscreteActions):
+        return spaces.Discrete(actions.size, start=actions.start)
+    if actions == MultiDiscreteActions.of(2, 0, actions.shape, "int8"):
+        return spaces.MultiBinary(actions.shape if actions.shape[1:] else actions.width)
+    counts, starts = np.reshape([actions.counts, actions.starts], (2, *actions.shape))
+    return spaces.MultiDiscrete(counts, start=starts)

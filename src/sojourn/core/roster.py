@@ -3,6 +3,7 @@
 So the collector, the sources, the judge and the loop need nothing of their own for teams.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,24 +14,24 @@ import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.errors import InputError
-from sojourn.core.observations import Field, Observations
-from sojourn.core.spaces import Spaces
+from sojourn.core.observations import MASK, SEEN, Field, Observations  # noqa: F401
+from sojourn.core.spaces import DiscreteActions, Spaces
 from sojourn.core.step import Step
 
-MASK, SEEN = "action_mask", "observation"
-"""PettingZoo's names for the legal actions, and for what an agent observes besides."""
 STATUS = 2
 """Columns after each agent's observation: whether it acts, and whether it has terminated."""
 
 
 def is_masked(spaces: Spaces) -> bool:
     """An agent's mask is the first field of its observation."""
-    first = spaces.observations.fields[0]
-    return spaces.discrete and first.path == (MASK,) and first.size == spaces.actions.size
+    first, actions = spaces.observations.fields[0], spaces.actions
+    if not isinstance(actions, DiscreteActions):
+        return False
+    return first.path == (MASK,) and first.size in actions.mask_sizes
 
 
 def mask_width(spaces: Spaces) -> int:
-    return is_masked(spaces) * spaces.actions.size
+    return spaces.observations.fields[0].size if is_masked(spaces) else 0
 
 
 class Member(NamedTuple):
@@ -49,7 +50,8 @@ class Member(NamedTuple):
 
     def action_in(self, joint: Array) -> Array:
         own = joint[..., self.action]
-        return own[..., 0].astype(np.int32) if self.spaces.discrete else own
+        own = own.reshape(own.shape[:-1] + self.spaces.actions.unit_shape)
+        return own.astype(np.int32) if self.spaces.discrete else own
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class JointActions:
 
     def joined(self, actions: list[Array]) -> Array:
         pairs = zip(actions, self.agents, strict=True)
-        columns = [(x[..., None] if own.discrete else x).astype(np.float32) for x, own in pairs]
+        columns = [
+            (x if own.actions.unit_shape else x[..., None]).astype(np.float32) for x, own in pairs
+        ]
         return namespace(columns[0]).concatenate(columns, axis=-1)
 
     def to_task(self, unit: Array) -> Array:
@@ -88,7 +92,7 @@ class Roster:
     @cached_property
     def members(self) -> tuple[Member, ...]:
         seen = (each.observations.size + STATUS for each in self.agents)
-        done = (1 if each.discrete else each.actions.size for each in self.agents)
+        done = (math.prod(each.actions.unit_shape) for each in self.agents)
         obs, actions = (pairwise(accumulate(sizes, initial=0)) for sizes in (seen, done))
         return tuple(
             Member(name, spaces, slice(first, last - STATUS), slice(*action))

@@ -1,15 +1,22 @@
 """A task's observations and actions, and how they map to the arrays that networks see."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
-from sojourn.core.observations import Field, Observations
+from sojourn.core.observations import Field, Mask, Observations
+from sojourn.core.origins import exceeds_float32, is_offset
+
+MOST_COMBINATIONS = 32
+"""Several choices with no more combinations than this are learned as one choice among them."""
+SINCE_VERSION_5 = ("origin", "mask", "switches")
+"""Written only where they are used, so that older descriptions keep their checksums."""
 
 
 class Columns(NamedTuple):
@@ -31,10 +38,27 @@ class ContinuousActions:
     high: tuple[float, ...]
     shape: tuple[int, ...]
     dtype: str = "float32"
+    switches: tuple[int, ...] = ()
+    """The dimensions that the task receives as 0 or 1, whichever is nearer."""
 
     @property
     def size(self) -> int:
         return len(self.low)
+
+    @property
+    def width(self) -> int:
+        """How many numbers one of the task's actions has."""
+        return self.size
+
+    @property
+    def unit_shape(self) -> tuple[int, ...]:
+        """Of one action as networks see it."""
+        return (self.size,)
+
+    @property
+    def needs_float64(self) -> bool:
+        finite = self._bounds[:, np.isfinite(self._bounds).all(0)]
+        return exceeds_float32(self.dtype) and bool(is_offset(*finite).any())
 
     @property
     def bounded(self) -> bool:
@@ -58,6 +82,9 @@ class ContinuousActions:
         """`(..., size)` on the networks' scale to `(..., *shape)` within the task's bounds."""
         xp, (centre, radius), (low, high) = namespace(unit), self.centre_and_radius, self._bounds
         action = xp.minimum(xp.maximum(centre + radius * unit, low), high)
+        if self.switches:
+            switch = np.isin(range(self.size), self.switches)
+            action = action * ~switch + (1 - (action < 0.5).astype(self.dtype)) * switch
         return action.astype(self.dtype).reshape(unit.shape[:-1] + self.shape)
 
     def to_unit(self, actions: np.ndarray) -> np.ndarray:
@@ -86,8 +113,37 @@ class DiscreteActions:
     size: int
     start: int = 0
 
+    @property
+    def width(self) -> int:
+        """How many numbers one of the task's actions has."""
+        return 1
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """If the logits are several independent choices side by side, how many each has."""
+        return ()
+
+    @property
+    def unit_shape(self) -> tuple[int, ...]:
+        """Of one action as networks see it."""
+        return (len(self.groups),) if self.groups else ()
+
+    @property
+    def labels(self) -> list[tuple[int, ...]]:
+        """What each logit stands for."""
+        return [(self.start + at,) for at in range(self.size)]
+
+    @property
+    def mask_sizes(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    def barred(self, illegal: Array) -> Array:
+        """From 1 for each illegal entry of a mask, to 1 or more for each logit ruled out."""
+        return illegal
+
     def allow(self, actions: np.ndarray) -> np.ndarray:
-        return np.isin(actions, range(self.start, self.start + self.size))
+        """For each of some rows of actions, whether it is one of these."""
+        return np.isin(actions.reshape(-1), range(self.start, self.start + self.size))
 
     def to_task(self, unit: np.ndarray) -> np.ndarray:
         return unit.astype(np.int64) + self.start
@@ -103,6 +159,107 @@ class DiscreteActions:
 
     def __str__(self) -> str:
         return f"discrete from {self.start} to {self.start + self.size - 1}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiDiscreteActions(DiscreteActions):
+    """Several choices at once: the i-th is one of `counts[i]` integers from `starts[i]`.
+
+    With few combinations, networks see the number of the combination, so that they can learn how
+    the choices interact. With many, each choice has a group of logits, networks see the place of
+    one logit in each group, and an action's value is the sum of its choices' values.
+    """
+
+    counts: tuple[int, ...]
+    starts: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def of(
+        cls, counts: Any, starts: Any, shape: Sequence[int], dtype: str = "int64"
+    ) -> "MultiDiscreteActions":
+        counts, starts = (
+            tuple(map(int, np.resize(each, math.prod(shape)))) for each in (counts, starts)
+        )
+        size = math.prod(counts) if math.prod(counts) <= MOST_COMBINATIONS else sum(counts)
+        return cls(size, counts=counts, starts=starts, shape=tuple(map(int, shape)), dtype=dtype)
+
+    @property
+    def width(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def groups(self) -> tuple[int, ...]:
+        return () if self.size == math.prod(self.counts) else self.counts
+
+    @cached_property
+    def _options(self) -> np.ndarray:
+        """Which choice each entry of a mask belongs to, and its value, as two rows."""
+        return np.array([(at, value) for at, own in enumerate(self._ranges) for value in own]).T
+
+    @property
+    def _ranges(self) -> list[range]:
+        return [range(a, a + n) for a, n in zip(self.starts, self.counts, strict=True)]
+
+    @property
+    def labels(self) -> list[tuple[int, ...]]:
+        return list(zip(*self._options, strict=True) if self.groups else product(*self._ranges))
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """`(size, width)`: what choosing each logit adds to the task's action."""
+        if not self.groups:
+            return np.array(self.labels, np.float32)
+        owner, value = self._options
+        return (np.eye(self.width)[owner] * value[:, None]).astype(np.float32)
+
+    @property
+    def mask_sizes(self) -> tuple[int, ...]:
+        """An entry for each value of each choice; or for switches, whether each may be on."""
+        return (sum(self.counts), self.width) if set(self.counts) == {2} else (sum(self.counts),)
+
+    def barred(self, illegal: Array) -> Array:
+        owner, value = self._options
+        if self.groups:
+            uses = np.eye(self.size, dtype=np.float32)
+        else:
+            uses = (self._values.T[owner] == value[:, None]).astype(np.float32)
+        return illegal @ (uses if illegal.shape[-1] == len(uses) else uses[1::2])
+
+    def _counted(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each choice counted from zero, and whether it is a valid one."""
+        counted = actions.reshape(-1, self.width) - np.array(self.starts)
+        return counted, (counted % 1 == 0) & (counted >= 0) & (counted < self.counts)
+
+    def allow(self, actions: np.ndarray) -> np.ndarray:
+        return np.asarray(self._counted(actions)[1].all(-1))
+
+    def to_task(self, unit: np.ndarray) -> np.ndarray:
+        action = self.features(unit) @ self._values
+        return action.astype(self.dtype).reshape(action.shape[:-1] + self.shape)
+
+    def to_unit(self, actions: np.ndarray) -> np.ndarray:
+        """A value that is none of the choices becomes -1."""
+        counted, valid = self._counted(actions)
+        if self.groups:
+            unit = np.where(valid, counted + np.cumsum((0, *self.counts[:-1])), -1)
+        else:
+            number = np.ravel_multi_index(tuple(counted.T.astype(int)), self.counts, mode="clip")
+            unit = np.where(valid.all(-1), number, -1)
+        return unit.astype(np.int32)
+
+    def features(self, unit: Array) -> Array:
+        chosen = super().features(unit)
+        return namespace(chosen).sum(chosen, axis=-2) if self.groups else chosen
+
+    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return self.to_unit(self.starts + rng.integers(self.counts, size=(count, self.width)))
+
+    def __str__(self) -> str:
+        ranges = [f"{own[0]} to {own[-1]}" for own in self._ranges]
+        each = ranges[0] if len(set(ranges)) == 1 else ", ".join(ranges)
+        return f"{self.width} discrete from {each}"
 
 
 Actions: TypeAlias = ContinuousActions | DiscreteActions
@@ -122,22 +279,31 @@ class Spaces:
     @property
     def idle(self) -> np.ndarray:
         """The middle of the bounds, or the first choice."""
-        return self.actions.to_task(np.zeros(() if self.discrete else self.actions.size))
+        if isinstance(actions := self.actions, MultiDiscreteActions):
+            return np.array(actions.starts, actions.dtype).reshape(actions.shape)
+        return actions.to_task(np.zeros(actions.unit_shape))
 
     @property
     def outline(self) -> tuple[Any, ...]:
         """What a policy and a task must agree on. A clone may know only some actions or bounds."""
         shapes = {field.name: field.shape or (1,) for field in self.observations.fields}
-        return shapes, self.discrete, self.discrete or self.actions.size
+        return shapes, self.discrete, self.actions.width
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        def used(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in pairs if value or key not in SINCE_VERSION_5}
+
+        return asdict(self, dict_factory=used)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Spaces":
         fields = tuple(Field(**_with_tuples(field)) for field in saved["observations"]["fields"])
-        kind = ContinuousActions if "low" in saved["actions"] else DiscreteActions
-        return cls(Observations(fields), kind(**_with_tuples(saved["actions"])))
+        mask, actions = saved["observations"].get("mask"), _with_tuples(saved["actions"])
+        observations = Observations(fields, mask and Mask(**mask))
+        if "low" in actions:
+            return cls(observations, ContinuousActions(**actions))
+        kind = MultiDiscreteActions if "counts" in actions else DiscreteActions
+        return cls(observations, kind(**actions))
 
     def __str__(self) -> str:
         return f"observations {self.observations}; actions {self.actions}"

@@ -10,7 +10,9 @@ from sojourn.core.observations import Observations
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Step
 from sojourn.data.fitting import check_actions, check_observations
+from sojourn.data.names import listing
 from sojourn.data.recording import Fields, Recording, episode_of_each
+from sojourn.maths.distributions import is_legal
 
 TYPICAL_STEPS = 4096
 
@@ -38,7 +40,12 @@ class Demonstrations:
         actions, notes = spaces.actions, check_actions(recording, spaces.actions)
         action = None if recording.actions is None else actions.to_unit(recording.actions)
         if action is not None and isinstance(actions, ContinuousActions):
-            action = actions.features(action)
+            action, names = actions.features(action), recording.about.columns.actions
+            switches = [names[at] if names else f"action[{at}]" for at in actions.switches]
+            if switches:
+                notes += (f"The policy gives only 0 or 1 for {listing(switches)}, as logged.",)
+        if action is not None and (count := int((~is_legal(spaces, obs, action)).sum())):
+            notes += (f"{count:,} actions are illegal by their own mask, and are not cloned.",)
         steps = Step(obs, action, None, None, recording.terminated, recording.truncated)
         return cls(
             spaces, steps, finals, recording.has_final, episode_of_each(recording.ends), notes
@@ -121,7 +128,7 @@ def in_chunks(steps: Step, chunk: int) -> Step:
 
 
 def _encode(fields: Fields, observations: Observations) -> np.ndarray:
-    parts = [f.encode(fields[f.name].reshape(-1, *f.shape)) for f in observations.fields]
+    parts = observations.parts([fields[f.name].reshape(-1, *f.shape) for f in observations.fields])
     return (
         np.concatenate(parts, axis=1, dtype=np.float32) if parts[1:] else np.asarray(parts[0], "f4")
     )

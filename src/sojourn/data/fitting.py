@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.masks import mask_among, with_mask
 from sojourn.core.observations import Field, Observations, path_of
+from sojourn.core.origins import MOST_OFFSET, exceeds_float32, is_offset
 from sojourn.core.settings import number
-from sojourn.core.spaces import Actions, ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.spaces import (
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    MultiDiscreteActions,
+    Spaces,
+)
 from sojourn.data.recording import Recording, locate
 
 MOST_INFERRED_CHOICES = 64
@@ -33,24 +41,34 @@ def settle_spaces(
     if task is not None:
         if discrete and not task.discrete:
             raise InputError(f"--discrete was given, but the task's actions are {task.actions}.")
-        observations, actions = task.observations, task.actions
+        actions = _bounded(task.actions, action_bounds, recording.actions)
+        return replace(task, actions=_with_switches(actions, recording.actions, action_bounds))
+    recorded, declared = recording.actions, _declared_actions(recording)
+    assert recorded is not None, "without a simulator, only cloning is possible"
+    continuous = action_bounds is not None or not (start is None or start.discrete)
+    if declared is None or discrete or continuous:
+        actions = _implied_actions(recorded, discrete, continuous)
     else:
-        assert recording.actions is not None, "without a simulator, only cloning is possible"
-        observations = implied_observations(recording)
-        continuous = action_bounds is not None or not (start is None or start.discrete)
-        actions = _implied_actions(recording.actions, discrete, continuous)
-        if recording.about.declared.action_space is not None and not (discrete or continuous):
-            from sojourn.core.gymnasium_spaces import actions_of
-
-            with suppress(InputError):  # several integers are cloned as amounts
-                actions = actions_of(recording.about.declared.action_space)
-    if isinstance(actions, ContinuousActions):
-        actions = _bounded(actions, action_bounds, recording.actions)
-    elif action_bounds is not None:
-        raise InputError("--action-bounds was given, but the actions are discrete.")
-    if start is not None and task is None and action_bounds is None:
+        actions = declared
+    actions = _bounded(actions, action_bounds, recorded)
+    actions = _with_switches(actions, recorded, action_bounds, narrows=declared is None)
+    if start is not None and action_bounds is None:
         actions = _covering(actions, start.actions)
-    return Spaces(observations, actions)
+    observations = implied_observations(recording)
+    mask = mask_among(observations, recording.about.columns.obs)
+    if mask and type(actions) is DiscreteActions and declared is None:
+        # The mask tells of choices that were never made.
+        actions = replace(actions, size=max(actions.size, mask.size))
+    return with_mask(Spaces(observations, actions), mask)
+
+
+def _declared_actions(recording: Recording) -> Actions | None:
+    if (space := recording.about.declared.action_space) is not None:
+        from sojourn.core.gymnasium_spaces import actions_of
+
+        with suppress(InputError):  # such as a Box of integers, of which the values tell more
+            return actions_of(space)
+    return None
 
 
 def implied_observations(recording: Recording) -> Observations:
@@ -62,37 +80,78 @@ def implied_observations(recording: Recording) -> Observations:
         from sojourn.core.gymnasium_spaces import fields_of
 
         fields |= {field.name: field for field in fields_of(declared) if field.name in fields}
-    return Observations(tuple(fields.values()))
+    return Observations(tuple(fields.values())).centred(recording.obs)
 
 
 def _covering(one: Actions, other: Actions) -> Actions:
-    if isinstance(one, DiscreteActions) and isinstance(other, DiscreteActions):
+    if one.width != other.width:
+        return one
+    if isinstance(one, MultiDiscreteActions) and isinstance(other, MultiDiscreteActions):
+        starts = np.minimum(one.starts, other.starts)
+        stops = np.maximum(np.add(one.starts, one.counts), np.add(other.starts, other.counts))
+        return MultiDiscreteActions.of(stops - starts, starts, one.shape, one.dtype)
+    if type(one) is DiscreteActions and type(other) is DiscreteActions:
         start = min(one.start, other.start)
         return DiscreteActions(max(one.start + one.size, other.start + other.size) - start, start)
-    if (
-        isinstance(one, DiscreteActions)
-        or isinstance(other, DiscreteActions)
-        or one.size != other.size
-    ):
+    if isinstance(one, DiscreteActions) or isinstance(other, DiscreteActions):
         return one
-    return replace(
-        one, low=tuple(map(min, one.low, other.low)), high=tuple(map(max, one.high, other.high))
-    )
+    low, high = tuple(map(min, one.low, other.low)), tuple(map(max, one.high, other.high))
+    switches = tuple(at for at in one.switches if (low[at], high[at]) == (0, 1))
+    return replace(one, low=low, high=high, switches=switches)
 
 
 def _implied_actions(recorded: np.ndarray, discrete: bool | int, continuous: bool) -> Actions:
-    start, last = min(int(recorded.min()), 0), int(recorded.max())
+    rows, shape = recorded.reshape(len(recorded), -1), recorded.shape[1:] or (1,)
+    low, high, size = rows.min(0).astype(float), rows.max(0).astype(float), rows.shape[1]
+    starts = np.minimum(low, 0) // 1
+    counts = high // 1 - starts + 1
     if not isinstance(discrete, bool):
-        return DiscreteActions(number("discrete", discrete, int, 2))
-    choices = recorded.dtype.kind in "biu" and recorded.size == len(recorded)
-    if discrete or (choices and not continuous and last - start < MOST_INFERRED_CHOICES):
-        return DiscreteActions(last - start + 1, start)
-    size = math.prod(recorded.shape[1:])
-    return ContinuousActions((-math.inf,) * size, (math.inf,) * size, recorded.shape[1:] or (1,))
+        starts, counts = np.zeros(size), np.full(size, number("discrete", discrete, int, 2))
+    switches = size > 1 and high.any() and _zero_or_one(rows).all()
+    choices = switches or (rows.dtype.kind in "biu" and counts.max() <= MOST_INFERRED_CHOICES)
+    if not (discrete or (choices and not continuous)):
+        dtype = (
+            "float64" if exceeds_float32(rows.dtype) and is_offset(low, high).any() else "float32"
+        )
+        return ContinuousActions((-math.inf,) * size, (math.inf,) * size, shape, dtype)
+    if size == 1:
+        return DiscreteActions(int(counts[0]), int(starts[0]))
+    return MultiDiscreteActions.of(np.maximum(counts, 2), starts, shape)
 
 
-def _bounded(actions: ContinuousActions, declared: Any, recorded: np.ndarray | None) -> Actions:
+def _zero_or_one(rows: np.ndarray) -> np.ndarray:
+    """For each column. The first rows rule out most."""
+    found = np.asarray(np.isin(rows[:100], (0, 1)).all(0))
+    found[found] = np.isin(rows[:, found], (0, 1)).all(0)
+    return found
+
+
+def _with_switches(
+    actions: Actions, recorded: np.ndarray | None, bounds: Any, *, narrows: bool = False
+) -> Actions:
+    """Columns of 0 and 1 are switches, if those are their bounds or it `narrows` them to those.
+
+    `bounds` that were given for no other column say that these are amounts.
+    """
+    if isinstance(actions, DiscreteActions) or recorded is None or recorded[0].size != actions.size:
+        return actions
+    rows, (low, high) = recorded.reshape(len(recorded), -1), np.array([actions.low, actions.high])
+    found = _zero_or_one(rows)
+    if bounds is not None and found.all():
+        return actions
+    found[found] = rows[:, found].any(0) & ~rows[:, found].all(0)
+    found &= (low <= 0) & (high >= 1) if narrows else (low == 0) & (high == 1)
+    low[found], high[found] = 0, 1
+    places = tuple(np.flatnonzero(found).tolist())
+    return replace(actions, low=tuple(low.tolist()), high=tuple(high.tolist()), switches=places)
+
+
+def _bounded(actions: Actions, declared: Any, recorded: np.ndarray | None) -> Actions:
     """Apply declared bounds. A side still open stops at the furthest action demonstrated."""
+    if isinstance(actions, DiscreteActions):
+        if declared is not None:
+            raise InputError("--action-bounds was given, but the actions are discrete.")
+        return actions
     low, high = np.array([actions.low, actions.high])
     if declared is not None:
         wanted_low, wanted_high = _declared_bounds(declared, actions.size)
@@ -102,10 +161,18 @@ def _bounded(actions: ContinuousActions, declared: Any, recorded: np.ndarray | N
                 f"--action-bounds {declared} leaves no action. "
                 f"Give LOW then HIGH, within {actions}."
             )
-    if recorded is not None and recorded[0].size == actions.size and np.isinf([low, high]).any():
+    if recorded is not None and recorded[0].size == actions.size:
         rows = recorded.reshape(len(recorded), -1)
-        low = np.where(np.isfinite(low), low, np.minimum(rows.min(0), high))
-        high = np.where(np.isfinite(high), high, np.maximum(rows.max(0), low))
+        least, most = rows.min(0).astype(float), rows.max(0).astype(float)
+        low = np.where(np.isfinite(low), low, np.minimum(least, high))
+        high = np.where(np.isfinite(high), high, np.maximum(most, low))
+        if exceeds_float32(rows.dtype) and exceeds_float32(actions.dtype):
+            # On the scale of much wider bounds, float32 could not tell these actions apart.
+            span = most - least
+            lost = is_offset(least, most) & (high - low > MOST_OFFSET * span)
+            lost &= (low <= least) & (most <= high)
+            low = np.where(lost, np.maximum(low, least - span), low)
+            high = np.where(lost, np.minimum(high, most + span), high)
     return replace(actions, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
 
@@ -157,21 +224,20 @@ def check_actions(recording: Recording, actions: Actions) -> tuple[str, ...]:
     """Refuses actions that the task cannot take, and remarks on those that it would clip."""
     if (recorded := recording.actions) is None:
         return ()
-    width = 1 if isinstance(actions, DiscreteActions) else actions.size
-    if recorded[0].size != width:
+    if recorded[0].size != actions.width:
         raise _misfit(
             recording,
             f"its actions have {recorded[0].size} values, but the task's are {actions}. "
             "Check the environment, or pass --states-only.",
         )
     if isinstance(actions, DiscreteActions):
-        legal = actions.allow(recorded.ravel())
+        legal = actions.allow(recorded)
         if not legal.all():
             row = int(legal.argmin())
             raise _misfit(
                 recording,
                 f"its action at {locate(row, recording.terminated | recording.truncated)} is "
-                f"{recorded.flat[row]}, but the task's are {actions}.",
+                f"{recorded[row].squeeze()}, but the task's are {actions}.",
             )
         return ()
     (low, high), beyond = np.add(actions.unit_bounds, [[-1e-5], [1e-5]]), 0

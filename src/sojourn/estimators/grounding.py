@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.spaces import Actions, DiscreteActions, Spaces
 from sojourn.estimators.curves import paired
+from sojourn.maths.distributions import is_legal
 from sojourn.maths.moments import Scaler
 from sojourn.networks.mlp import MLP
 from sojourn.simulators.dynamics import DELAY, Dynamics, totals
@@ -25,6 +26,11 @@ def changed(actions: Actions, unit: np.ndarray, change: np.ndarray, reach: float
     if isinstance(actions, DiscreteActions):
         return (unit + change * (change < actions.size)) % actions.size
     return actions.features(unit + reach * change.clip(-1, 1))
+
+
+def if_legal(spaces: Spaces, obs: np.ndarray, change: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """A choice is never changed to an illegal one."""
+    return np.where(is_legal(spaces, obs, change), change, unit) if spaces.discrete else change
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,9 @@ class Grounding:
 
         def transform(obs: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             seen = ours.recoded(obs, spaces.observations) if self.transformer else obs
-            return actions.to_task(self.change(seen, actions.to_unit(chosen), rng))
+            unit = actions.to_unit(chosen)
+            change = self.change(ours.as_logged(seen), unit, rng)
+            return actions.to_task(if_legal(spaces, obs, change, unit))
 
         return transform if self.transformer or self.noise else None
 

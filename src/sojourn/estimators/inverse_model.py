@@ -7,9 +7,10 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
 from sojourn.core.settings import setting
+from sojourn.core.spaces import DiscreteActions
 from sojourn.core.step import Step
 from sojourn.estimators.views import Scene, View
-from sojourn.maths.distributions import Categorical, Gaussian
+from sojourn.maths.distributions import Gaussian, choice_among
 from sojourn.networks.mlp import MLP
 from sojourn.networks.trained import Trained
 
@@ -45,4 +46,6 @@ class InverseModel:
 
 def _guess(network: MLP, view: View, steps: Step) -> Any:
     out = network(view(steps._replace(past=None)))
-    return Categorical(out) if view.spaces.discrete else Gaussian(out, 0.0)
+    if isinstance(actions := view.spaces.actions, DiscreteActions):
+        return choice_among(actions, out)
+    return Gaussian(out, 0.0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.rows import by_name
 from sojourn.core.settings import number
 from sojourn.core.spaces import Columns, Spaces
 from sojourn.core.step import Step
@@ -69,11 +70,15 @@ class Reward:
         gamma: float = 0.99,
     ) -> Any:
         """For one step or a batch, in the task's units. `gamma` is the learner's discount."""
-        encode, actions = self.spaces.observations.encode, self.spaces.actions
+        layout, actions = self.spaces.observations, self.spaces.actions
+
+        def encode(raw: Any) -> np.ndarray:
+            return layout.encode(layout.by_name(raw, self.columns.obs))
+
         obs, unit, next_obs = encode(observation), None, None
         if self.reads_actions:
-            size = 1 if self.spaces.discrete else actions.size
-            if action is None or np.size(action) != obs[..., 0].size * size:
+            action = by_name(action, self.columns.actions, "action")
+            if action is None or np.size(action) != obs[..., 0].size * actions.width:
                 raise InputError(f"This reward needs an action with each observation: {actions}.")
             unit = actions.to_unit(np.asarray(action))
             unit = unit.reshape(obs.shape[:-1] + unit.shape[1:])
@@ -123,8 +128,9 @@ class Reward:
         if not theirs.pixels:
             steps = steps.seen(lambda flat: ours.recoded(flat, theirs))
         if self.reads_actions and self.spaces.actions != spaces.actions:
-            unit = self.spaces.actions.to_unit(spaces.actions.to_task(steps.action))
-            steps = steps._replace(action=unit.reshape(steps.action.shape))
+            actions = self.spaces.actions
+            unit = actions.to_unit(spaces.actions.to_task(steps.action))
+            steps = steps._replace(action=unit.reshape(steps.obs.shape[:-1] + actions.unit_shape))
         return steps
 
     def __repr__(self) -> str:

@@ -93,7 +93,7 @@ class Anchored(OffPolicy):
     def _next_value(self, actor: Actor, twins: Twins, obs: Array, key: Array) -> Array:
         choice = actor(obs)
         if actor.spaces.discrete:
-            return (choice.probs * q_values(twins, obs).min(0)).sum(-1)
+            return choice.least_mean(q_values(twins, obs))
         # Half the exploration noise smooths the target, as in TD3.
         action = choice.shifted(jax.random.normal(key, choice.mean.shape) / 2)
         return q_values(twins, obs, action).min(0)

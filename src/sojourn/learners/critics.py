@@ -38,7 +38,11 @@ def q_values(twins: Twins, obs: Array, action: Array | None = None) -> Array:
         inputs = jnp.concatenate([obs, _as_received(action)], axis=-1)
         return jnp.stack([twin(inputs)[..., 0] for twin in twins])
     values = jnp.stack([twin(obs) for twin in twins])
-    return values if action is None else chosen(values, action)
+    if action is None:
+        return values
+    if action.ndim == obs.ndim:  # several choices, whose values add up
+        return chosen(values[..., None, :], action).sum(-1)
+    return chosen(values, action)
 
 
 class Critics(NamedTuple):

@@ -35,10 +35,14 @@ class SACState(NamedTuple):
         return jnp.exp(self.log_temperature.model)
 
 
-def tempered(log_temperature: Trained[Array], entropy: Array, spaces: Spaces, rate: Array) -> Any:
-    """One step towards the temperature at which the policy has the entropy that it should."""
-    size = spaces.actions.size
-    surplus = entropy - (0.5 * math.log(size) if spaces.discrete else -size)
+def tempered(
+    log_temperature: Trained[Array], entropy: Array, spaces: Spaces, rate: Array, most: Array = None
+) -> Any:
+    """One step towards the temperature at which the policy has the entropy that it should.
+
+    For discrete actions, that is half of the `most` that the legal ones allow.
+    """
+    surplus = entropy - (0.5 * most if spaces.discrete else -spaces.actions.size)
     return log_temperature.descend(lambda log: (log * surplus, ()), rate)[0]
 
 
@@ -86,7 +90,8 @@ class Soft(Valuing):
             return loss, {"entropy": entropy.mean()}
 
         actor, found = state.actor.descend(actor_loss, rate * tick.pace)
-        log_temperature = tempered(state.log_temperature, found["entropy"], spaces, rate)
+        most = actor.model.uniform(backup.obs).entropy().mean() if spaces.discrete else None
+        log_temperature = tempered(state.log_temperature, found["entropy"], spaces, rate, most)
         metrics |= found | {"temperature": temperature}
         return SACState(actor, critics, log_temperature), metrics
 
@@ -112,6 +117,6 @@ def _outlook(
     """The actor's expected value, by the lower twin, and its entropy, at each observation."""
     choice = actor(obs)
     if actor.spaces.discrete:
-        return (choice.probs * q_values(twins, obs).min(0)).sum(-1), choice.entropy()
+        return choice.least_mean(q_values(twins, obs)), choice.entropy()
     action, log_prob = choice.sample_and_log_prob(noise)
     return q_values(twins, obs, action).min(0) + (prior(obs, action) if prior else 0), -log_prob

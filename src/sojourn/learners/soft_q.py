@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from sojourn.core.arrays import Metrics
@@ -57,8 +56,10 @@ class SoftQ(OffPolicy):
 
     def learn(self, state: SoftQState, batch: Batch, tick: Tick) -> tuple[SoftQState, Metrics]:
         backup = n_step(batch.steps, self.gamma)
-        ahead = q_values(state.critics.target, backup.next_obs).mean(0) / self.temperature
-        value = self.temperature * jax.nn.logsumexp(ahead, axis=-1, b=1 / ahead.shape[-1])
+        next_obs = backup.next_obs
+        ahead = q_values(state.critics.target, next_obs).mean(0) / self.temperature
+        policy, uniform = state.frame.choice(ahead, next_obs), state.frame.uniform(next_obs)
+        value = self.temperature * (policy.log_total - uniform.log_total)
         critics, metrics = state.critics.fit(
             backup, value, self.learning_rate * tick.pace, self.tau
         )

@@ -9,6 +9,9 @@ from sojourn.core.arrays import Array, namespace
 
 CLIP = 20.0
 """Standardised values are held within this many deviations."""
+MASK_GAIN = 2.0**-20
+"""An action mask is not standardised but shrunk: an actor can read it, and no layer feels it.
+So a policy learns the same from data that lacks the masks."""
 
 
 class Moments(NamedTuple):
@@ -45,7 +48,7 @@ class Moments(NamedTuple):
         varies = scaler.gain > 0
         return cls(scaler.mean, varies / np.where(varies, scaler.gain, 1) ** 2, np.float32(1))
 
-    def scaler(self, images: Sequence[slice] = ()) -> "Scaler":
+    def scaler(self, images: Sequence[slice] = (), mask: slice = slice(0, 0)) -> "Scaler":
         """A feature that never varied is ignored, since any other scale would depend on units.
 
         The pixels of an image share the largest of their scales, so that it stays a picture.
@@ -54,8 +57,12 @@ class Moments(NamedTuple):
         for image in images:
             inside = np.isin(np.arange(len(variance)), np.arange(image.start, image.stop))
             variance = xp.where(inside, variance[image].max(), variance)
+        mean = self.mean
+        if mask.stop > mask.start:
+            inside = np.isin(np.arange(len(variance)), np.arange(mask.start, mask.stop))
+            mean, variance = xp.where(inside, 0, mean), xp.where(inside, MASK_GAIN**-2, variance)
         varies = variance > 0
-        return Scaler(self.mean, varies / xp.where(varies, xp.sqrt(variance), 1))
+        return Scaler(mean, varies / xp.where(varies, xp.sqrt(variance), 1))
 
 
 class Scaler(NamedTuple):

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.arrays import Array, namespace
-from sojourn.core.spaces import Spaces
-from sojourn.maths.distributions import Categorical, Gaussian, SquashedGaussian
+from sojourn.core.spaces import DiscreteActions, Spaces
+from sojourn.maths.distributions import Choice, Gaussian, SquashedGaussian, choice_among
+from sojourn.maths.moments import MASK_GAIN
 from sojourn.networks import modes
-from sojourn.networks.encoder import Encoder
+from sojourn.networks.encoder import Encoder, feature_count
 from sojourn.networks.mlp import MLP
 from sojourn.networks.module import module, static
 
 LOG_STD_RANGE = (-5.0, 2.0)
 MULTIMODAL = ("mixture", "implicit", "flow")
 MOST_CHUNK = 64
-ILLEGAL = -1e9
 
 
 @module
@@ -46,7 +46,7 @@ class Actor:
     critic: MLP | None = None
     """What the ranked head chooses by."""
     masked: bool = static(default=False)
-    """Whether the features start with 1 for each legal choice and 0 for each other."""
+    """Whether it obeys a mask: that of its spaces, or for an agent of a team, its first field."""
 
     @classmethod
     def create(
@@ -89,10 +89,8 @@ class Actor:
             return modes.Ranked(*(modes.Generator.of(n, features, self.probes) for n in networks))
         out = self.network(features)
         match self.head:
-            case "categorical" if self.masked:
-                return Categorical(out + ILLEGAL * (1 - features[..., : out.shape[-1]]))
             case "categorical":
-                return Categorical(out)
+                return self.choice(out, features)
             case "gaussian":
                 return Gaussian(out, self.log_std)
             case "tanh-gaussian":
@@ -104,6 +102,25 @@ class Actor:
             case "mixture":
                 return modes.Mixture(out)
         raise ValueError(f"unknown head {self.head!r}")
+
+    def choice(self, logits: Array, features: Array) -> Choice:
+        """The distribution that these logits give over the legal actions."""
+        actions, layout = self.spaces.actions, self.spaces.observations
+        if not isinstance(actions, DiscreteActions):
+            raise ValueError("its layers do not fit its actions")
+        if not self.masked:
+            return choice_among(actions, logits)
+        if layout.mask is None:
+            mask = features[..., : layout.fields[0].size]
+        else:
+            end = feature_count(layout, history=1, recurrent=False)
+            mask = features[..., end - layout.mask.size : end]
+        return choice_among(actions, logits, (mask < MASK_GAIN / 2).astype(np.float32))
+
+    def uniform(self, features: Array) -> Choice:
+        """Every legal action equally."""
+        shape = (*features.shape[:-1], self.spaces.actions.size)
+        return self.choice(namespace(features).zeros(shape, np.float32), features)
 
     def mode(self, features: Array) -> Array:
         """The deterministic action, or chunk of actions, on the networks' scale."""

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sojourn.core.errors import InputError
-from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.spaces import Spaces
 from sojourn.core.step import Step, change_gain
 from sojourn.maths.moments import Moments
 from sojourn.networks.actor import MULTIMODAL, Actor
 from sojourn.networks.encoder import Encoder, feature_count
-from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
 
 
@@ -86,52 +84,15 @@ class Blueprint:
             actor = Actor.create(
                 rng, self.spaces, hidden, activation, head, std, hidden_gain, **shape
             )
-            return replace(actor, masked=self.masked)
+            return replace(actor, masked=self.masked or bool(self.spaces.observations.mask))
         actor = replace(self.start.actor, encoder=None)
         if actor.head == "ranked" and head != "ranked":  # its generator, with the noise at zero
             first, *others = actor.network.weights
             network = replace(actor.network, weights=(first[: self.features], *others))
             actor = Actor(network, None, "tanh-gaussian", actor.spaces)
         if actor.head == "squashed" and head != "squashed":
-            means = _last_layer(actor.network, np.arange(self.spaces.actions.size))
+            means = actor.network.keeping(np.arange(self.spaces.actions.size))
             actor = replace(actor, network=means, head="tanh-gaussian")
         if actor.head.endswith("gaussian"):
             actor = replace(actor, log_std=np.full_like(actor.network.biases[-1], math.log(std)))
         return actor
-
-
-def refitted(policy: Policy, spaces: Spaces) -> Policy:
-    """`policy` for a task whose bounds or choices may differ from those that it learned.
-
-    One whose actions pass through tanh keeps its own bounds, if the task allows them.
-    """
-    actor, old, new = policy.actor, policy.spaces.actions, spaces.actions
-    if isinstance(old, DiscreteActions) and isinstance(new, DiscreteActions):
-        places = np.arange(new.size) + new.start - old.start
-        known = (places >= 0) & (places < old.size)
-        network = _last_layer(actor.network, np.where(known, places, 0))
-        # A new choice copies an old one's logit from below, so it is tried but never preferred.
-        actor = replace(actor, network=network.rescaled(np.float32(-5) * ~known, np.float32(1)))
-    elif isinstance(old, ContinuousActions) and isinstance(new, ContinuousActions):
-        (centre, radius), (to_centre, to_radius) = old.centre_and_radius, new.centre_and_radius
-        moved = np.array([centre - to_centre, radius]) / to_radius
-        shift, scale = np.tile(moved, actor.chunk).astype(np.float32)
-        if actor.zoom is not None:
-            actor = replace(actor, zoom=np.array([shift, 0 * shift]) + scale * actor.zoom)
-        elif actor.head == "gaussian":
-            actor = replace(actor, network=actor.network.rescaled(shift, scale))
-        elif np.all(np.less_equal([new.low, old.high], [old.low, new.high])):
-            spaces = replace(spaces, actions=replace(new, low=old.low, high=old.high))
-        elif not np.allclose(moved, [[0], [1]], atol=1e-6):
-            raise InputError(
-                f"The policy given to --init has actions {old}, and cannot be moved to {new}. "
-                "Use the same bounds, or clone it first."
-            )
-    return Policy(policy.scaler, replace(actor, spaces=spaces), policy.columns)
-
-
-def _last_layer(network: MLP, outputs: np.ndarray) -> MLP:
-    weights = (*network.weights[:-1], np.ascontiguousarray(network.weights[-1][:, outputs]))
-    return replace(
-        network, weights=weights, biases=(*network.biases[:-1], network.biases[-1][outputs])
-    )

@@ -7,8 +7,8 @@ import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.roster import JointActions, Roster
-from sojourn.maths.distributions import Categorical
-from sojourn.networks.actor import ILLEGAL, Actor
+from sojourn.maths.distributions import ILLEGAL, Categorical
+from sojourn.networks.actor import Actor
 from sojourn.networks.module import module, static
 
 

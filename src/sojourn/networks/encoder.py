@@ -116,4 +116,5 @@ class Encoder:
 
 def feature_count(observations: Observations, history: int, recurrent: bool) -> int:
     frame = sum(vision.FEATURES if field.pool else field.size for field in observations.fields)
+    frame += observations.mask.size if observations.mask else 0
     return history * frame + UNITS * recurrent

@@ -52,6 +52,17 @@ class MLP:
         biases = (*self.biases[:-1], shift + scale * self.biases[-1])
         return MLP(weights, biases, self.activation, self.layer_norm)
 
+    def keeping(self, outputs: np.ndarray) -> "MLP":
+        """The network that gives these of the outputs."""
+        weights = (*self.weights[:-1], np.ascontiguousarray(self.weights[-1][:, outputs]))
+        biases = (*self.biases[:-1], self.biases[-1][outputs])
+        return MLP(weights, biases, self.activation, self.layer_norm)
+
+    def ignoring(self, places: np.ndarray) -> "MLP":
+        """The network with a further input, which it ignores, before each of these."""
+        weights = (np.insert(self.weights[0], places, 0, axis=0), *self.weights[1:])
+        return MLP(weights, self.biases, self.activation, self.layer_norm)
+
     def __call__(self, x: Array) -> Array:
         return self.onward(_product(x, self.weights[0]) + self.biases[0])
 

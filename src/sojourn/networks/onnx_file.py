@@ -1,7 +1,9 @@
 """Policies as ONNX models: writing one, checked against the original, and running one."""
 
 import json
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ import onnxruntime
 
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.core.files import replacing
-from sojourn.core.observations import Field, nest, path_of
-from sojourn.core.spaces import ContinuousActions
+from sojourn.core.observations import MASK, Field, Observations, flat_mask, nest, path_of
+from sojourn.core.spaces import Columns, ContinuousActions
 from sojourn.networks.actor import MULTIMODAL
-from sojourn.networks.policy import Policy
+from sojourn.networks.policy import Policy, with_its_mask
 from sojourn.networks.policy_file import POLICY_FILE, take_apart
 from sojourn.networks.tensor_file import check_size
 
@@ -32,12 +34,22 @@ class OnnxPolicy:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self.inputs = {each.name: tuple(each.shape[1:]) for each in self.session.get_inputs()}
+        inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
+        self.inputs = {each.name: tuple(each.shape[1:]) for each in inputs}
+        self.float64 = tuple(each.name for each in inputs + outputs if "double" in each.type)
+        """The names of the inputs and outputs that have that type."""
         self._fields = {
-            name: Field(path_of(name.partition(f"{OBSERVATION}.")[2]), shape)
+            name: Field(
+                path_of(name.partition(f"{OBSERVATION}.")[2]),
+                shape,
+                "float64" if name in self.float64 else "float32",
+            )
             for name, shape in self.inputs.items()
-            if name != MEMORY
+            if name not in (MEMORY, MASK)
         }
+        self._layout = Observations(tuple(self._fields.values()))
+        saved = self.session.get_modelmeta().custom_metadata_map.get(POLICY_FILE.key, "{}")
+        self.columns = Columns.from_json(json.loads(saved).get("columns", {}))
         self.memory_size = sum(self.inputs.get(MEMORY, ()))
         self.reset()
 
@@ -59,23 +71,34 @@ class OnnxPolicy:
         remembers = MEMORY in self.inputs
         self._memory = {MEMORY: np.zeros((1, *self.inputs[MEMORY]), "f4")} if remembers else {}
 
-    def __call__(self, observation: Any) -> Any:
-        feed = {name: f.pick(observation)[None].astype("f4") for name, f in self._fields.items()}
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        feed = {}
+        if MASK in self.inputs:
+            observation, info = with_its_mask(observation, info)
+            feed[MASK] = flat_mask(info[MASK], (), *self.inputs[MASK])[None]
+        observation = self._layout.by_name(observation, self.columns.obs)
+        for name, field in self._fields.items():
+            feed[name] = field.pick(observation)[None].astype(field.dtype)
         action, *others = self.session.run(None, feed | self._memory)
         self._memory = dict(zip(self._memory, others, strict=False))
         return action[0]
 
 
-def write_onnx(policy: Policy, path: Path) -> tuple[dict[str, tuple[int, ...]], float]:
-    """Returns the model's inputs, and its largest error as a share of the action's range."""
+def write_onnx(policy: Policy, path: Path) -> tuple[OnnxPolicy, float]:
+    """Returns the model, and its largest error as a share of the action's range."""
     from sojourn.networks.onnx_graph import Graph
 
     graph = Graph()
-    fields = {field: graph.input(_input_name(field), field.shape) for field in _fields(policy)}
+    layout, actions = policy.spaces.observations, policy.spaces.actions
+    values = [graph.input(_input_name(f), f.shape, _input_type(f)) for f in layout.fields]
+    mask = graph.input(MASK, (layout.mask.size,)) if layout.mask and layout.reads_info else None
     memory = graph.input(MEMORY, (policy.memory_size,)) if policy.memory_size else None
-    obs = graph.concatenate([field.encode(value) for field, value in fields.items()], axis=-1)
-    memory, unit = policy.act(memory, obs)
-    outputs: dict[str, Any] = {ACTION: policy.spaces.actions.to_task(unit)}
+    parts = [part.astype(np.float32) for part in layout.parts(values, mask)]
+    memory, unit = policy.act(memory, graph.concatenate(parts, axis=-1))
+    if isinstance(actions, ContinuousActions):
+        actions = replace(actions, dtype="float64" if actions.needs_float64 else "float32")
+        unit = unit.astype(actions.dtype)
+    outputs: dict[str, Any] = {ACTION: actions.to_task(unit)}
     outputs |= {NEXT_MEMORY: memory} if policy.memory_size else {}
     metadata = {POLICY_FILE.key: json.dumps(take_apart(policy)[0])}
     content = graph.model(outputs, metadata).SerializeToString()
@@ -89,7 +112,7 @@ def write_onnx(policy: Policy, path: Path) -> tuple[dict[str, tuple[int, ...]], 
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(content)
-    return exported.inputs, error
+    return exported, error
 
 
 def _fields(policy: Policy) -> tuple[Field, ...]:
@@ -98,6 +121,10 @@ def _fields(policy: Policy) -> tuple[Field, ...]:
 
 def _input_name(field: Field) -> str:
     return f"{OBSERVATION}.{field.name}" if field.path else OBSERVATION
+
+
+def _input_type(field: Field) -> str:
+    return "float64" if field.origin else "float32"
 
 
 def _disagreement(policy: Policy, exported: OnnxPolicy) -> float:
@@ -109,9 +136,12 @@ def _disagreement(policy: Policy, exported: OnnxPolicy) -> float:
     errors = []
     for values in zip(*wanders, strict=True):
         now = dict(zip(_fields(policy), values, strict=True))
-        wanted = original(nest({field.path: value for field, value in now.items()}))
+        info = {}
+        if MASK in exported.inputs:
+            info[MASK] = rng.integers(2, size=(TRIAL_EPISODES, *exported.inputs[MASK])).astype("f4")
+        wanted = original(nest({field.path: value for field, value in now.items()}), info)
         feed = {_input_name(field): value for field, value in now.items()}
-        got, *others = exported.session.run(None, feed | memory)
+        got, *others = exported.session.run(None, feed | info | memory)
         memory = dict(zip(memory, others, strict=True))
         error = abs(got - wanted).reshape(TRIAL_EPISODES, -1)
         if isinstance(actions, ContinuousActions):
@@ -119,13 +149,15 @@ def _disagreement(policy: Policy, exported: OnnxPolicy) -> float:
             span = np.where(np.isfinite(span) & (span > 0), span, np.maximum(size, 1))
             error = np.maximum(error - np.spacing(size), 0) / span
         errors.append(error.max(1))
-    picks = policy.spaces.discrete or policy.actor.head in MULTIMODAL
+    picks = not isinstance(actions, ContinuousActions) or bool(actions.switches)
+    picks |= policy.actor.head in MULTIMODAL
     return float(np.quantile(errors, 1 - TIES * policy.actor.chunk * picks))
 
 
 def _wander(policy: Policy, field: Field, rng: np.random.Generator) -> Any:
     """A random walk of one field's raw values, around those that the policy learned from."""
-    shape, span = (TRIAL_EPISODES, *field.shape), policy.spaces.observations.slices[field]
+    layout = policy.spaces.observations
+    shape, span = (TRIAL_EPISODES, *field.shape), layout.slices[field]
     mean, gain = policy.scaler.mean[span], policy.scaler.gain[span]
     deviation = 1 / np.where(gain > 0, gain, 1)
     mean, deviation = (
@@ -137,8 +169,12 @@ def _wander(policy: Policy, field: Field, rng: np.random.Generator) -> Any:
     for _ in range(TRIAL_STEPS):
         place = 0.98 * place + 0.2 * rng.standard_normal(shape)
         value = mean + deviation * reach * place
-        if policy.actor.masked and span.start == 0:
+        value = value + np.reshape(field.origin, field.shape) if field.origin else value
+        if policy.actor.masked and field in layout.mask_fields:
             value = place >= np.minimum(place.max(-1, keepdims=True), 0)
+        elif layout.mask and layout.mask.source == "columns":
+            columns = np.s_[:, layout.mask.start : layout.mask.start + layout.mask.size]
+            value[columns] = place[columns] > 0
         if field.categories:
             value = field.start + rng.integers(field.categories, size=shape)
-        yield value.astype(np.float32)
+        yield value.astype(_input_type(field))

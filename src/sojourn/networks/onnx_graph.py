@@ -22,8 +22,8 @@ class Graph:
         self._constants: dict[tuple[Any, ...], Any] = {}
         self._inputs: list[Any] = []
 
-    def input(self, name: str, shape: tuple[int, ...]) -> "Symbol":
-        symbol = Symbol(self, name, np.zeros((1, *shape), np.float32))
+    def input(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> "Symbol":
+        symbol = Symbol(self, name, np.zeros((1, *shape), dtype))
         self._inputs.append(symbol.described(name))
         return symbol
 
@@ -74,6 +74,13 @@ class Graph:
     def max(self, x: "Symbol", axis: int, keepdims: bool = False) -> "Symbol":
         return self._reduce("ReduceMax", np.max, x, axis, keepdims)
 
+    def min(self, x: "Symbol", axis: int, keepdims: bool = False) -> "Symbol":
+        return self._reduce("ReduceMin", np.min, x, axis, keepdims)
+
+    def take(self, x: "Symbol", places: np.ndarray, axis: int) -> "Symbol":
+        example = x.example.take(places, axis)
+        return self.node("Gather", [x, places.astype(np.int64)], example, axis=axis)
+
     def concatenate(self, parts: Sequence["Symbol"], axis: int) -> "Symbol":
         parts = [part for part in parts if part.example.size]
         example = np.concatenate([part.example for part in parts], axis)
@@ -100,6 +107,7 @@ _FUNCTIONS = {
     "power": "Pow",
     "matmul": "MatMul",
     "equal": "Equal",
+    "less": "Less",
     "where": "Where",
     "maximum": "Max",
     "minimum": "Min",
@@ -118,7 +126,7 @@ def _operator(function: str, *, reflected: bool = False) -> Any:
 
 
 class Symbol:
-    """A value in the graph. Floats are single and integers are 64 bits wide."""
+    """A value in the graph. Integers are 64 bits wide."""
 
     __array_ufunc__ = None  # NumPy's arrays then leave arithmetic with a symbol to the symbol
     __add__ = __radd__ = _operator("add")
@@ -126,6 +134,7 @@ class Symbol:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __truediv__, __pow__ = _operator("divide"), _operator("power")
     __matmul__, __eq__ = _operator("matmul"), _operator("equal")
+    __lt__ = _operator("less")
 
     def __init__(self, graph: Graph, name: str, example: np.ndarray) -> None:
         self.graph, self.name, self.example = graph, name, example
@@ -139,7 +148,7 @@ class Symbol:
         return helper.make_tensor_value_info(name, kind, ["batch", *self.shape[1:]])
 
     def astype(self, dtype: Any) -> "Symbol":
-        wanted = np.dtype(np.float32 if np.dtype(dtype).kind == "f" else np.int64)
+        wanted = np.dtype(dtype if np.dtype(dtype).kind == "f" else np.int64)
         if wanted == self.example.dtype:
             return self
         kind = helper.np_dtype_to_tensor_dtype(wanted)

@@ -8,7 +8,9 @@ import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.errors import InputError
-from sojourn.core.spaces import Columns, Spaces
+from sojourn.core.observations import MASK, SEEN, flat_mask
+from sojourn.core.spaces import Columns, DiscreteActions, Spaces
+from sojourn.maths.distributions import choice_among
 from sojourn.maths.moments import Scaler
 from sojourn.networks.actor import Actor
 
@@ -44,18 +46,25 @@ class Policy:
         elif self._memory is not None:
             self._memory[which] = 0
 
-    def __call__(self, observation: Any) -> Any:
-        """The deterministic action for one observation, or one for each of a batch."""
-        if self.columns.obs and isinstance(observation, Mapping):
-            observation = self._from_columns(observation)
-        obs = self.spaces.observations.encode(observation)
+    def __call__(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """The deterministic action for one observation, or one for each of a batch.
+
+        Pass the environment's `info` where that holds the `action_mask`.
+        """
+        layout = self.spaces.observations
+        if layout.reads_info:
+            observation, info = with_its_mask(observation, info)
+        obs = layout.encode(layout.by_name(observation, self.columns.obs), info)
         if not np.isfinite(obs).all():
             raise InputError("The observation holds NaN or infinity, so it has no action.")
         if self._memory is None or not self.memory_size:
             self._memory = self.blank_memory(*obs.shape[:-1])
         elif self._memory.shape[:-1] != obs.shape[:-1]:
             raise InputError("This policy has memory, so call reset() before the batch changes.")
-        self._memory, unit = self.act(self._memory, obs)
+        if info and MASK in info and self.spaces.discrete and not self.actor.masked:
+            self._memory, unit = self._act_within(info[MASK], self._memory, obs)
+        else:
+            self._memory, unit = self.act(self._memory, obs)
         action = self.spaces.actions.to_task(unit)
         return int(action) if self.spaces.discrete and action.ndim == 0 else action
 
@@ -82,11 +91,33 @@ class Policy:
         left = left - 1 + self.actor.chunk * spent.astype(np.float32)
         return xp.concatenate([carry, left, plan[..., size:]], axis=-1), plan[..., :size]
 
-    def _from_columns(self, row: Mapping[str, Any]) -> np.ndarray:
-        try:
-            return np.array([row[name] for name in self.columns.obs], float).T
-        except KeyError as error:
-            raise InputError(f"The observation has no column {error}.") from None
+    def _act_within(self, mask: Any, memory: Array, obs: Array) -> tuple[Array, Array]:
+        """For a policy that learned without masks."""
+        actions = self.spaces.actions
+        assert isinstance(actions, DiscreteActions)
+        legal = flat_mask(mask, obs.shape[:-1])
+        if legal.shape[-1] not in actions.mask_sizes:
+            raise InputError(
+                f"`{MASK}` has {legal.shape[-1]} entries, but the policy's actions are {actions}. "
+                "Learn it with this task as --env."
+            )
+        memory, features = self.perceive(memory, obs)
+        return memory, choice_among(actions, self.actor.network(features), 1 - legal).mode()
 
     def __repr__(self) -> str:
         return f"Policy({self.spaces})"
+
+
+def with_its_mask(
+    observation: Any, info: Mapping[str, Any] | None
+) -> tuple[Any, Mapping[str, Any]]:
+    """For a policy that needs a mask from `info`. As for teams, the two may come as one dict."""
+    if isinstance(observation, Mapping) and MASK in observation:
+        wrapped = observation.keys() == {SEEN, MASK}
+        return observation[SEEN] if wrapped else observation, {MASK: observation[MASK]}
+    if not info or MASK not in info:
+        raise InputError(
+            f"This policy needs the legal actions, which its task gives as info[{MASK!r}]. "
+            "Call it as policy(observation, info)."
+        )
+    return observation, info

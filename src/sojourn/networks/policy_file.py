@@ -19,10 +19,11 @@ from sojourn.networks.team import Team
 from sojourn.networks.tensor_file import TensorFile, Tensors, flattened, stored_mlp
 from sojourn.networks.vision import Vision
 
-POLICY_FILE = TensorFile("policy", 4)
+POLICY_FILE = TensorFile("policy", 5)
 SINCE_VERSION_2: dict[str, Any] = {"history": 1, "recurrent": False, "chunk": 1, "columns": {}}
 """Version 1 is version 2 without these. Version 3 adds the ranked head and its `critic`, and
 version 4 adds `masked`, and teams: `agents` describes each, and its tensors start with its place.
+Version 5 adds to `spaces`: origins, a single policy's mask, switches, and several choices at once.
 """
 _OUTLINE = ("layers", "activation", "layer_norm")
 
@@ -135,6 +136,8 @@ def put_together(description: dict[str, Any], tensors: Tensors) -> Policy:
 def _checked(policy: Policy) -> Policy:
     """Whatever is wrong fails here, and not at the first action."""
     actor, scaler, actions = policy.actor, policy.scaler, policy.spaces.actions
+    if any(len(field.origin) not in (0, field.size) for field in policy.spaces.observations.fields):
+        raise ValueError("its origins do not fit its observations")
     if not scaler.mean.shape == scaler.gain.shape == (policy.spaces.observations.size,):
         raise ValueError("its statistics do not fit its observations")
     _, action = policy.act(policy.blank_memory(), scaler.mean)

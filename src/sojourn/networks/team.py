@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError, unknown
-from sojourn.core.roster import MASK, SEEN, Roster
+from sojourn.core.observations import MASK, SEEN
+from sojourn.core.roster import Roster
 from sojourn.maths.moments import Scaler
 from sojourn.networks.crew import Crew
 from sojourn.networks.policy import Policy

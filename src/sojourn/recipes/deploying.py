@@ -19,20 +19,30 @@ class Export:
 
     path: Path
     inputs: dict[str, tuple[int, ...]]
-    """The shape of each float32 input, after its batch axis."""
+    """The shape of each input, after its batch axis."""
     columns: dict[str, tuple[str, ...]]
     """The data's names for the entries of the observation and of the action, in order."""
     error: float
     """The largest difference from the policy's actions, as a share of their range."""
+    float64: tuple[str, ...] = ()
+    """The inputs and outputs whose values need float64. Other inputs are float32."""
 
     def __str__(self) -> str:
         lines = [
             f"Saved {self.path}. It matches the policy to {self.error:.1g} of the actions' range."
         ]
-        lines += [
-            f"Input {name}: float32 {['batch', *shape]}".replace("'batch'", "batch")
-            for name, shape in self.inputs.items()
-        ]
+        for name, shape in self.inputs.items():
+            kind = "float64" if name in self.float64 else "float32"
+            lines.append(f"Input {name}: {kind} {['batch', *shape]}".replace("'batch'", "batch"))
+        if self.float64:
+            lines.append(
+                f"Use float64 for {', '.join(self.float64)}: the values have so large an offset "
+                "that float32 would round their variation away."
+            )
+        if "action_mask" in self.inputs:
+            lines.append(
+                "Pass info['action_mask'] as action_mask, with 1 for each legal choice."
+            )
         lines += [
             f"Order of {role}: {', '.join(names)}" for role, names in self.columns.items() if names
         ]
@@ -74,8 +84,8 @@ def export(
     from sojourn.networks.team import Team
 
     def written(policy: "Policy", path: Path) -> Export:
-        inputs, error = write_onnx(policy, path)
-        return Export(path, inputs, policy.columns._asdict(), error)
+        model, error = write_onnx(policy, path)
+        return Export(path, model.inputs, policy.columns._asdict(), error, model.float64)
 
     if (path := Path(file).expanduser()).suffix.lower() != ".onnx":
         raise InputError(f"{path} must end in .onnx, so that no other file is overwritten.")

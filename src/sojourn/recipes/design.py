@@ -9,10 +9,12 @@ from sojourn.core.observations import IMAGE_SIDE, MOST_FEATURES
 from sojourn.core.settings import number
 from sojourn.core.spaces import Spaces
 from sojourn.networks.actor import MOST_CHUNK, MULTIMODAL
-from sojourn.networks.blueprint import Blueprint, refitted
+from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.encoder import MOST_HISTORY
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import take_apart
+from sojourn.networks.refitting import refitted
+from sojourn.simulators.probing import with_origins
 from sojourn.simulators.task import Task
 
 HEADS = ("gaussian", *MULTIMODAL)
@@ -32,6 +34,8 @@ def design(
             f"The actions are {spaces.actions}, and the limit is {MOST_FEATURES:,} of them. "
             "If they are amounts and not choices, pass --action-bounds."
         )
+    if task is not None and start is None:
+        spaces = with_origins(spaces, task)
     blueprint = _new(spaces, given) if start is None else _inherited(spaces, start, given)
     return replace(blueprint, envs=task.vector_size if task else None)
 
@@ -78,7 +82,6 @@ def _inherited(spaces: Spaces, start: Policy, given: Mapping[str, Any]) -> Bluep
                 f"--{name.replace('_', '-')} cannot be changed in the policy given to --init. "
                 "Leave out one or the other."
             )
-    spaces = replace(spaces, observations=start.spaces.observations)
     shape = {name: saved[name] for name in ("history", "recurrent", "head", "chunk")}
     start = refitted(start, spaces)
     return Blueprint(start.spaces, start=start, **shape)

@@ -1,5 +1,6 @@
 """Playing whole episodes with a saved policy or any function."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable
@@ -12,12 +13,14 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.imports import import_users_module
 from sojourn.core.machine import cores
+from sojourn.core.observations import Observations
 from sojourn.core.settings import number
-from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
+from sojourn.core.spaces import ContinuousActions, DiscreteActions, MultiDiscreteActions, Spaces
 from sojourn.core.step import join
 from sojourn.data.recording import About, Declared, End, Fields, Recording, episode_lengths
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy
+from sojourn.networks.refitting import refitted
 from sojourn.simulators.rollouts import Episode, play
 from sojourn.simulators.task import Task
 
@@ -33,13 +36,14 @@ def play_episodes(
     # A function may remember, so it gets one episode at a time. Only native batches are faster.
     batched = isinstance(policy, Policy) and (task.native or task.vector_size is not None)
     played: list[Episode] = []
+    ask = asking(policy, task.spaces.observations)
     with closing(task.open(min(episodes, MOST_AT_ONCE) if batched else 1, cores())) as simulator:
         width = simulator.size if batched else 1
 
         def act(obs: np.ndarray, _: np.ndarray) -> np.ndarray:
             if batched:
-                return policy(task.spaces.observations.decode(obs))
-            action = checked_action(policy(task.spaces.observations.decode(obs[0])), task.spaces)
+                return ask(obs)
+            action = checked_action(ask(obs[0]), task.spaces)
             return np.repeat(action[None], len(obs), axis=0)
 
         while len(played) < episodes:
@@ -48,6 +52,13 @@ def play_episodes(
             count = min(width, episodes - len(played))
             played += play(simulator, act, seed + len(played), count, deadline)
     return played
+
+
+def asking(policy: Callable[..., Any], layout: Observations) -> Callable[[np.ndarray], Any]:
+    """Calls `policy` on encoded observations. One that has an `info` argument gets any mask."""
+    if layout.reads_info and "info" in inspect.signature(policy).parameters:
+        return lambda obs: policy(layout.decode(obs), info=layout.info(obs))
+    return lambda obs: policy(layout.decode(obs))
 
 
 def as_recording(
@@ -83,7 +94,7 @@ def table_policy(table: Any, task: Task, seed: int) -> Callable[[Any], Any]:
     from sojourn.tabular.task import distributions
 
     (field, *others), actions = task.spaces.observations.fields, task.spaces.actions
-    if others or field.shape or not (field.categories and task.spaces.discrete):
+    if others or field.shape or not field.categories or type(actions) is not DiscreteActions:
         raise InputError(
             f"A table needs discrete states and actions, but {task.name} has {task.spaces}."
         )
@@ -97,6 +108,8 @@ def table_policy(table: Any, task: Task, seed: int) -> Callable[[Any], Any]:
 def resolve_policy(source: Any, task: Task) -> Callable[[Any], Any]:
     if isinstance(policy := look_up(source), Policy):
         check_fit(policy.spaces, task.spaces, task.name)
+        if task.spaces.observations.mask and not policy.actor.masked:
+            return refitted(policy, task.spaces)
     return policy
 
 
@@ -125,7 +138,14 @@ def users_function(source: Any) -> Callable[..., Any] | None:
 
 
 def check_fit(spaces: Spaces, given: Spaces, owner: str) -> None:
-    if spaces.outline != given.outline:
+    (shapes, _, width), (given_shapes, _, given_width) = spaces.outline, given.outline
+    # Whole numbers are amounts too, and a log does not tell switches from a box's corners.
+    as_amounts = isinstance(spaces.actions, MultiDiscreteActions) and not given.discrete
+    if (shapes, width, spaces.discrete and not as_amounts) != (
+        given_shapes,
+        given_width,
+        given.discrete,
+    ):
         raise InputError(
             f"The policy has {spaces}, but {owner} has {given}. "
             "Check the environment's id, version and arguments."
@@ -134,9 +154,9 @@ def check_fit(spaces: Spaces, given: Spaces, owner: str) -> None:
 
 def checked_action(action: Any, spaces: Spaces) -> np.ndarray:
     array, actions = np.asarray(action), spaces.actions
-    if array.dtype.kind in "biuf" and np.isfinite(array).all():
-        if isinstance(actions, ContinuousActions) and array.size == actions.size:
+    if array.dtype.kind in "biuf" and np.isfinite(array).all() and array.size == actions.width:
+        if isinstance(actions, ContinuousActions):
             return array.reshape(actions.shape).astype(np.result_type(array, actions.dtype))
-        if isinstance(actions, DiscreteActions) and array.size == 1 and actions.allow(array).all():
-            return array.reshape(()).astype(np.int64)
+        if actions.allow(array).all():
+            return np.asarray(actions.to_task(actions.to_unit(array))[0])
     raise InputError(f"The policy returned {action!r}, but the task's actions are {actions}.")

@@ -38,7 +38,8 @@ def behaviour(
         names = run.columns.actions or [f"action[{at}]" for at in range(count)]
         if not run.played:
             yield visits("What the policy does in the logged states", names, sides)
-        worst = int(abs(chosen - logged).reshape(-1, count).mean(0).argmax())
+        misses = sides[OURS] != sides[shown] if spaces.discrete else abs(chosen - logged)
+        worst = int(misses.reshape(-1, count).mean(0).argmax())
         pairs = np.column_stack([sides[shown][:, worst], sides[OURS][:, worst]])
         yield scatter(f"The action that differs most: {names[worst]}", shown, OURS, {"": pairs})
         facts = {"at_bounds": _at_bounds(spaces, chosen)} | facts
@@ -64,9 +65,12 @@ def in_observations(
 ) -> Iterator[Picture]:
     if names := spaces.observations.names(columns.obs):
         named = slice(None) if len(names) == spaces.observations.size else list(names)
-        yield visits(
-            title, list(names.values()), {key: rows[:, named] for key, rows in sides.items()}
-        )
+        fields = spaces.observations.fields
+        origins = np.concatenate([field.origin or np.zeros(field.size) for field in fields])
+        labels = [
+            f"{name} from {origins[at]:.15g}" if origins[at] else name for at, name in names.items()
+        ]
+        yield visits(title, labels, {key: rows[:, named] for key, rows in sides.items()})
 
 
 def _asked(policy: Policy, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:

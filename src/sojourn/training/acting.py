@@ -43,6 +43,8 @@ class Interaction:
 
         def choose(obs: np.ndarray, starting: np.ndarray) -> np.ndarray:
             self.memory, features = policy.perceive(self.memory, obs)
+            if at_random and policy.spaces.discrete:
+                return self.exploration.around(policy.actor.uniform(features), rng, starting)
             if at_random:
                 return self.exploration.at_random(rng, starting)
             return self.exploration.around(policy.actor(features), rng, starting)

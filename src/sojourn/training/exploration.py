@@ -32,17 +32,16 @@ class Exploration:
         of the continuous actions ignore the policy.
         """
         self._random_share = random_share
-        self._discrete = isinstance(actions, DiscreteActions)
-        self._choices = actions.choices if isinstance(actions, JointActions) else self._discrete
+        discrete = isinstance(actions, DiscreteActions)
+        self._choices = actions.choices if isinstance(actions, JointActions) else discrete
         self._colour, self._added = colour, added
         length = 0 if colour in ("white", 0) else min(max(step_cap, SHORTEST), LONGEST)
         self._sequences = np.zeros((envs, actions.size, length), np.float32)
         self._used = np.full(envs, length)
 
     def at_random(self, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
-        """Uniform over the actions."""
-        draw = self._draw(rng, starting)
-        return draw.argmax(-1).astype(np.int32) if self._discrete else 2 * ndtr(draw) - 1
+        """Uniform over continuous actions."""
+        return 2 * ndtr(self._draw(rng, starting)) - 1
 
     def around(self, choice: Any, rng: np.random.Generator, starting: np.ndarray) -> np.ndarray:
         """A sample of the policy's distribution."""

@@ -29,7 +29,8 @@ class State(NamedTuple):
 
 def policy_of(learner: Learner, state: State) -> Policy:
     observations, actor = jax.device_get((state.observations, learner.actor(state.learner)))
-    return Policy(observations.scaler(actor.spaces.observations.pixels), actor)
+    layout = actor.spaces.observations
+    return Policy(observations.scaler(layout.pixels, layout.legal), actor)
 
 
 def calls_of_round(
@@ -60,7 +61,7 @@ def train_round(
         spaces = learner.actor(state.learner).spaces
     else:
         spaces = learner.spaces(state.learner)
-    scaler = state.observations.scaler(spaces.observations.pixels)
+    scaler = state.observations.scaler(spaces.observations.pixels, spaces.observations.legal)
 
     def update(learner_state: Any, inputs: tuple[Batch, Array]) -> tuple[Any, Metrics]:
         batch, key = inputs

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from sojourn.core.errors import InputError
-from sojourn.core.spaces import ContinuousActions, Spaces
+from sojourn.core.spaces import MOST_COMBINATIONS, ContinuousActions, DiscreteActions, Spaces
 from sojourn.estimators.grounding import Grounding
 from sojourn.recipes.grounding.problem import Problem, Workshop
 
@@ -25,6 +25,12 @@ class Method(ABC):
             raise InputError(
                 f"{name} needs bounded continuous actions, but {problem.task.name}'s are "
                 f"{problem.task.spaces.actions}. Use garat or rgat."
+            )
+        if isinstance(actions := problem.task.spaces.actions, DiscreteActions) and actions.groups:
+            raise InputError(
+                f"{name} changes one combination of choices into another, and the limit is "
+                f"{MOST_COMBINATIONS} of them, but {problem.task.name}'s actions are {actions}. "
+                "Wrap it so that it has a Box of floats."
             )
 
     @abstractmethod

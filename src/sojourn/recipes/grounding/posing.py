@@ -25,6 +25,7 @@ from sojourn.recipes.imitation.posing import check_can_be_matched, horizon_for, 
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
 from sojourn.recipes.playing import resolve_policy
+from sojourn.simulators.probing import with_origins
 from sojourn.simulators.task import Task
 from sojourn.simulators.twin import find_twin
 from sojourn.training.run import Run
@@ -59,6 +60,7 @@ def plan(
         raise InputError(
             f"{name} needs states, but {task.name} gives images. Use ane or randomize."
         )
+    task.narrow(with_origins(task.spaces, task))
     start = Grounding(task.spaces) if init is None else read_grounding(init)
     start.applied_to(task)
     driver = None if policy is None else resolve_policy(policy, task)

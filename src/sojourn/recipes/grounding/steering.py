@@ -9,7 +9,8 @@ from sojourn.core.observations import Field, Observations
 from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
 from sojourn.core.step import Step
 from sojourn.estimators.curves import paired
-from sojourn.estimators.grounding import RESTRAINT, Transformer, changed
+from sojourn.estimators.grounding import RESTRAINT, Transformer, changed, if_legal
+from sojourn.maths.distributions import random_actions
 from sojourn.networks.policy import Policy
 from sojourn.simulators.interface import Outcome, Simulator
 from sojourn.simulators.linkage import Linkage
@@ -39,7 +40,8 @@ class Driver:
             memory[:], own = policy.act(memory, seen)
             unit = actions.to_unit(policy.spaces.actions.to_task(own))
             if spaces.discrete:
-                unit = np.where(rng.random(size) < self.noise, actions.random(rng, size), unit)
+                wild = rng.random(size) < self.noise
+                unit[wild] = random_actions(spaces, rng, obs)[wild]
                 return actions.to_task(unit)
             return actions.to_task(unit + self.noise * rng.standard_normal(unit.shape))
 
@@ -91,7 +93,9 @@ class _Steered:
 
     def step(self, actions: np.ndarray) -> Outcome:
         task, own, before, unit = self._task, self._spaces.actions, self._pairs, self._unit
-        outcome = self.inner.step(own.to_task(changed(own, unit, actions, task.reach)))
+        change = if_legal(self._spaces, self._obs, changed(own, unit, actions, task.reach), unit)
+        outcome = self.inner.step(own.to_task(change))
+        outcome = outcome._replace(next_obs=self._spaces.observations.as_logged(outcome.next_obs))
         obs = self._drive(outcome.obs, outcome.restarted)
         next_obs = np.where(outcome.restarted[:, None], paired(outcome.next_obs, unit, own), obs)
         reward = task.pay(before, outcome) if task.pay else outcome.reward
@@ -103,5 +107,6 @@ class _Steered:
     def _drive(self, obs: np.ndarray, starting: np.ndarray) -> np.ndarray:
         self._linkage.restart(starting)
         self._unit = self._spaces.actions.to_unit(self._linkage(obs, self._choose(obs, starting)))
-        self._pairs = paired(obs, self._unit, self._spaces.actions)
+        self._obs, seen = obs, self._spaces.observations.as_logged(obs)
+        self._pairs = paired(seen, self._unit, self._spaces.actions)
         return self._pairs

@@ -8,7 +8,7 @@ from sojourn.core.errors import InputError
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.networks.policy import Policy
 from sojourn.recipes.catalogue import imitators_for
-from sojourn.recipes.playing import checked_action, resolve_policy
+from sojourn.recipes.playing import asking, checked_action, resolve_policy
 from sojourn.simulators.task import Task
 
 
@@ -48,15 +48,15 @@ class Expert:
         policy, spaces = self._policy, self._spaces
         if self._saved:
             if not self._same_view:
-                obs = policy.spaces.observations.encode(spaces.observations.decode(obs))
+                obs = policy.spaces.observations.recoded(obs, spaces.observations)
             self.memory = (self.memory + policy.blank_memory(len(obs))) * ~starting[:, None]
             self.memory, unit = policy.act(self.memory, obs)
             actions = policy.spaces.actions.to_task(unit)
         else:
             if self.one_at_a_time and starting[0]:
                 policy.reset()
-            raw = map(spaces.observations.decode, obs)
-            actions = np.array([checked_action(policy(each), spaces) for each in raw])
+            ask = asking(policy, spaces.observations)
+            actions = np.array([checked_action(ask(each), spaces) for each in obs])
         unit = spaces.actions.to_unit(actions)
         return (
             spaces.actions.features(unit) if isinstance(spaces.actions, ContinuousActions) else unit

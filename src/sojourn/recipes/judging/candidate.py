@@ -116,7 +116,7 @@ class Candidate:
         return copy
 
     def _checked(self, actions: list[Any], log: Logbook) -> np.ndarray:
-        width = 1 if log.spaces.discrete else log.spaces.actions.size
+        width = log.spaces.actions.width
         try:
             array = np.asarray(actions, float).reshape(len(actions), width)
             if np.isfinite(array).all() and not (log.spaces.discrete and (array % 1).any()):

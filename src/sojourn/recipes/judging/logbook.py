@@ -47,6 +47,11 @@ class Logbook:
                     f"The policy's actions are {like.spaces.actions}, but those of "
                     f"{recording.name} are {spaces.actions}. Check --action, or pass --discrete."
                 )
+            if like.spaces.observations.reads_info:
+                raise InputError(
+                    f"The policy needs the legal actions from its task's `info`, and "
+                    f"{recording.name} has none. Judge it with --env."
+                )
             spaces = replace(spaces, observations=like.spaces.observations)
         if spaces.observations.for_networks(12).pixels:
             raise InputError(NO_IMAGES + " Pick other fields with --obs.")
@@ -123,7 +128,7 @@ class Logbook:
     def is_tabular(self) -> bool:
         """Whether actions are choices, and states are whole numbers that keep coming back."""
         fields = self.recording.obs.values()
-        if not self.spaces.discrete or any((array % 1).any() for array in fields):
+        if self.spaces.actions.unit_shape or any((array % 1).any() for array in fields):
             return False
         obs = self.steps.obs
         single = sum(array[0].size for array in fields) == 1

@@ -48,12 +48,15 @@ class CQL(Offline, Soft):
 
         def penalty(twins: Twins, logged: Array) -> Array:
             if actor.spaces.discrete:
-                values, log_prob = jnp.moveaxis(q_values(twins, backup.obs), -1, 1), 0
+                most = actor.choice(
+                    self.sharpness * q_values(twins, backup.obs), backup.obs
+                ).log_total
             else:
                 actions, log_prob = self._propose(actor, backup, jax.random.fold_in(tick.key, 1))
                 obs = jnp.broadcast_to(backup.obs, (len(actions), *backup.obs.shape))
                 values = q_values(twins, obs, actions)
-            most = jax.nn.logsumexp(self.sharpness * values - log_prob, axis=1) / self.sharpness
+                most = jax.nn.logsumexp(self.sharpness * values - log_prob, axis=1)
+            most /= self.sharpness
             return 2 * self.alpha * (most.mean() - logged[:, : self.logged_rows].mean())
 
         return self.step(state, backup, tick, penalty)

@@ -138,7 +138,7 @@ def _shifted(anchor: Anchor, twins: Twins, obs: Array, action: Array, radius: Ar
 
 def _tilted(anchor: Any, values: Array, radius: Array) -> Array:
     """The same for choices: the anchor's chances, tilted towards those of higher value."""
-    advantage = values - (anchor.probs * values).sum(-1, keepdims=True)
+    advantage = anchor.advantages(values)
     size = jnp.sqrt((anchor.probs * advantage**2).sum(-1, keepdims=True).mean(0))
     direction = advantage.mean(0) / (size + FLAT * size.mean() + 1e-12)
-    return jax.nn.softmax(anchor.logits + 2 * radius * direction)
+    return anchor._replace(logits=anchor.logits + 2 * radius * direction).probs

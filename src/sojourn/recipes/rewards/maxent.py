@@ -2,7 +2,7 @@
 
 import math
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from sojourn.maths.moments import Scaler
 from sojourn.networks.actor import Actor
 from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
+from sojourn.networks.refitting import refitted
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.tabular.estimation import likeliest_policy
 from sojourn.training.run import Run
@@ -61,13 +62,15 @@ class MaxEnt:
         run.note(f"The visitation is matched to within {found.gap:.2g} in every state.")
 
         ones = np.ones(model.states, np.float32)
-        scaler = Scaler(0 * ones, ones)
+        scaler, plain = Scaler(0 * ones, ones), replace(spaces.observations, mask=None)
+        spaces = replace(spaces, observations=plain)
         # The view gives s and s' - s, whose sum is s'.
         paid = _linear(np.concatenate([found.reward, found.reward, [0]])[:, None])
         run.keep_reward(Reward(scaler, View(ones, "ss", spaces), (paid,)))
         logits = _linear(np.log(found.policy[0] + 1e-30))
         appoint_judge(run, evidence.task, lambda _: 0.0, "loss")
-        run.offer("maxent", Policy(scaler, Actor(logits, None, "categorical", spaces)))
+        policy = Policy(scaler, Actor(logits, None, "categorical", spaces))
+        run.offer("maxent", refitted(policy, evidence.blueprint.spaces))
 
 
 def _model_and_expert(evidence: Evidence) -> tuple[tabular.TabularTask, np.ndarray]:

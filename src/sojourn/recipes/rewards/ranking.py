@@ -10,6 +10,7 @@ from sojourn.core.machine import cores
 from sojourn.core.settings import setting
 from sojourn.core.step import Step, join
 from sojourn.data.contests import Stretches
+from sojourn.maths.distributions import random_actions
 from sojourn.maths.moments import Moments
 from sojourn.networks.policy import Policy
 from sojourn.recipes.imitation.cloning import BehaviourCloning
@@ -108,7 +109,7 @@ class DRex(TRex):
                 unit = clone.act(clone.blank_memory(len(obs)), obs)[1]
                 chance = levels[(len(played) + np.arange(len(obs))) % LEVELS]
                 wild = run.rng.random(len(obs)) < chance
-                unit[wild] = actions.random(run.rng, int(wild.sum()))
+                unit[wild] = random_actions(clone.spaces, run.rng, obs[wild])
                 if not clone.spaces.discrete:
                     # Or else calm alone would pass for skill.
                     unit[chance >= 1 - IDLE_LEVELS / LEVELS - 1e-9] = 0

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.core.observations import Observations
-from sojourn.core.roster import MASK, SEEN, is_masked
+from sojourn.core.observations import MASK, SEEN, Observations
+from sojourn.core.roster import is_masked, mask_width
 from sojourn.core.spaces import Spaces
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.data.recording import Recording
@@ -29,5 +29,5 @@ def _encoded(recording: Recording, spaces: Spaces) -> np.ndarray:
         wrapped &= not any(name.partition("/")[0] == SEEN for name in recording.obs)
         fields = (replace(f, path=f.path[wrapped:]) for f in spaces.observations.fields[1:])
         bare = _encoded(recording, replace(spaces, observations=Observations(tuple(fields))))
-        return np.pad(bare, ((0, 0), (spaces.actions.size, 0)), constant_values=1)
+        return np.pad(bare, ((0, 0), (mask_width(spaces), 0)), constant_values=1)
     return np.ascontiguousarray(Demonstrations.fit(recording, spaces).steps.obs)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
+from sojourn.core.roster import mask_width
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
 from sojourn.estimators.discriminator import Discriminator, DiscriminatorState
@@ -48,7 +49,7 @@ class Matching:
 
     def init(self, blueprint: Blueprint, rng: np.random.Generator) -> MatchingState:
         spaces, blank = blueprint.spaces, np.zeros((1, blueprint.spaces.observations.size), "f4")
-        compared = np.arange(blank.size) >= blueprint.masked * spaces.actions.size
+        compared = np.arange(blank.size) >= mask_width(spaces)
         scene = Scene(spaces, Step(blank, None, None, blank, np.zeros(1, bool), None), compared)
         states = self.learner.init(blueprint, rng), self.discriminator.init(scene, rng)
         return MatchingState(*states, Moments.of(np.zeros((1, 2))))

@@ -82,10 +82,10 @@ class Mixing(Method):
 
     def check(self, problem: Problem) -> None:
         for member in problem.task.roster.members:
-            if not member.spaces.discrete:
+            if member.spaces.actions.unit_shape:
                 raise InputError(
-                    f"qmix needs discrete actions, but those of {member.name} are "
-                    f"{member.spaces.actions}. Use ippo or mappo."
+                    f"qmix needs discrete actions with few combinations, but those of "
+                    f"{member.name} are {member.spaces.actions}. Use ippo or mappo."
                 )
 
     def coordinate(self, run: Run, problem: Problem) -> None:
