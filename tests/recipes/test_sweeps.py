@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +17,9 @@ from hypothesis import strategies as st
 
 import sojourn
 from sojourn.cli.main import main
+from sojourn.recipes.sweeps import cluster
 from sojourn.recipes.sweeps.grid import cells_of
-from tests.toys import policy_bytes, recording
+from tests.toys import corridor, policy_bytes, recording
 
 PLAN = """
 job = "imitate"
@@ -51,6 +54,7 @@ def study(victim):
     return log
 
 
+@pytest.mark.slow
 def test_a_sweep_retries_a_killed_run_and_repeats_none_that_finished():
     log = study("os.getpid()")
     done = sojourn.sweep("study/plan.toml", quiet=True)
@@ -77,6 +81,7 @@ finally:
 """
 
 
+@pytest.mark.slow
 def test_a_two_node_cluster_loses_a_worker_but_no_run():
     """In a process of its own, since Ray ends any that has lost its cluster."""
     log = study("os.getppid()")
@@ -96,6 +101,7 @@ def test_a_two_node_cluster_loses_a_worker_but_no_run():
     assert str(Path("study").absolute()) not in homes
 
 
+@pytest.mark.slow
 def test_seeds_are_the_short_form_and_give_what_single_runs_do():
     options = {"data": recording(), "method": "bc", "steps": 100, "quiet": True}
     done = sojourn.imitate(seed=3, seeds=2, out="both", **options)
@@ -104,6 +110,7 @@ def test_seeds_are_the_short_form_and_give_what_single_runs_do():
     assert not np.allclose(done.runs[0].policy(obs), alone.policy(obs), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_saves_its_runs_and_resumes_them():
     np.savez("demos.npz", **recording())
     line = "imitate demos.npz --method bc --steps 60000 --settings holdout=0 --seeds 1 --out all"
@@ -120,6 +127,45 @@ def test_a_stopped_sweep_saves_its_runs_and_resumes_them():
     assert (after["started"], after["status"]) == (before["started"], "finished")
 
 
+@pytest.mark.slow
+def test_seeds_run_again_after_the_data_changed_give_a_new_policy_and_keep_the_old():
+    def cloned(gain):
+        rows = (f"{at // 20},{x},{gain * x}" for at, x in enumerate(np.linspace(-1, 1, 100)))
+        Path("log.csv").write_text("\n".join(["episode,obs_x,action", *rows]))
+        return sojourn.imitate("log.csv", steps=200, seeds=1, out="five", quiet=True).runs[0]
+
+    first, second = cloned(1), cloned(-1)
+    assert [run.policy([0.5])[0] for run in (first, second)] == pytest.approx([0.5, -0.5], abs=0.1)
+    assert cloned(1) == first
+    assert len(list(Path("five").glob("*/run.json"))) == 2
+
+
+def test_a_factory_that_cannot_be_pickled_is_refused_before_any_run():
+    lock = threading.Lock()
+    with pytest.raises(sojourn.InputError, match=r"env cannot be pickled.*loop over `seed=`"):
+        sojourn.train(lambda: lock and corridor(), seeds=2, out="two")
+    assert not Path("two").exists()
+
+
+def test_a_child_keeps_its_parents_pipe_apart_from_standard_input():
+    code = "from sojourn.core.machine import take_standard_input; pipe = take_standard_input()"
+    code += "; print(open(0).read(), pipe.read())"
+    done = subprocess.run([sys.executable, "-c", code], input=b"order", capture_output=True)
+    assert done.stdout.split() == [b"b'order'"]
+
+
+def test_joining_a_cluster_leaves_sigterm_alone_and_a_failure_names_the_client(monkeypatch):
+    def init(address, **_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise ConnectionError("no node here")
+
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(init=init))
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(sojourn.InputError, match="ray://HEAD:10001"):
+        cluster._join("127.0.0.1:6379")
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
 @given(
     st.integers(1, 4),
     st.sets(st.integers(1, 9), min_size=1),
@@ -127,7 +173,9 @@ def test_a_stopped_sweep_saves_its_runs_and_resumes_them():
 )
 def test_each_point_of_the_grid_is_one_run_in_a_folder_of_its_own(seeds, epochs, envs):
     plan = {"job": "imitate", "methods": ["gail", "airl"], "seeds": seeds, "tasks": list(envs)}
-    cells = cells_of(plan | {"grid": {"learner": {"epochs": list(epochs)}, "history": [1, 2]}})
+    cells = cells_of(
+        plan | {"grid": {"learner": {"epochs": list(epochs)}, "history": [1, 2]}}, Path()
+    )
     assert len({cell.name for cell in cells}) == len(cells) == 4 * seeds * len(epochs) * len(envs)
     assert not any(os.sep in cell.name or cell.name.startswith(".") for cell in cells)
     assert {cell.arguments["settings"]["learner.epochs"] for cell in cells} == epochs

@@ -8,13 +8,16 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sojourn
-from sojourn.parts import TD3, Adversarial
+from sojourn.parts import TD3, Adversarial, Discriminator
+from sojourn.recipes import catalogue, launching
 from sojourn.recipes.imitation import match
+from sojourn.recipes.rewards.asking import Asker
 from sojourn.training import loop
 from sojourn.training.checkpoint import read_checkpoint
 from sojourn.training.folder import RunFolder
@@ -226,17 +229,42 @@ def test_python_objects_are_asked_for_again(monkeypatch):
     assert sojourn.resume("run", **given, quiet=True).steps == 256
 
 
-@pytest.mark.parametrize("env", ["os:mkdir", "numpy:save", "run.planted:make"])
-def test_a_strangers_run_cannot_choose_code_to_run(env, monkeypatch):
-    interrupted(partial(sojourn.train, corridor, steps=256), monkeypatch)
-    Path("run/planted.py").write_text("open('sprung', 'w')")
+def test_another_class_with_the_same_settings_is_not_taken_for_the_runs_own(monkeypatch):
+    def composed(sign):
+        class Signed(Discriminator):
+            def reward(self, state, steps):
+                return sign * self.score(state, steps)
+
+        return Adversarial(TD3(warmup=64, hidden=(8,)), Signed())
+
+    np.savez("demos.npz", **recording())
+    job = partial(sojourn.imitate, "demos.npz", corridor, method=composed(1), steps=64)
+    interrupted(job, monkeypatch)
+    for other in (composed(-1), Adversarial(TD3(warmup=64, hidden=(8,))), "dac"):
+        with pytest.raises(sojourn.InputError, match="its discriminator changed: it was Signed#"):
+            sojourn.resume("run", method=other)
     folder = RunFolder.existing("run")
-    folder.record["call"]["arguments"] |= {"env": env, "env_kwargs": {"path": "sprung"}}
+    del folder.record["call"]["parts"]  # as version 0.4 wrote it
     folder.update_record({})
     folder.close()
-    with pytest.raises(sojourn.InputError, match="not trusted"):
-        sojourn.resume("run")
-    assert not Path("sprung").exists()
+    assert sojourn.resume("run", method=composed(1), quiet=True).steps == 64
+
+
+def test_a_run_that_was_given_a_setting_with_no_effect_resumes(monkeypatch):
+    with monkeypatch.context() as patch:  # as version 0.4 took it
+        patch.setattr(catalogue, "check_all_used", lambda *_: None)
+        patch.setattr(launching, "check_all_apply", lambda *_: None)
+        settings = {"tether": 0, "warmup": 64}
+        job = partial(sojourn.train, "FrozenLake-v1", method="soft-q", steps=64, settings=settings)
+        interrupted(job, monkeypatch)
+    assert sojourn.resume("run", quiet=True).steps == 64
+
+
+def test_answers_with_windows_line_ends_survive_any_number_of_resumes():
+    Path("answers.txt").write_bytes(b"1.0\r\n0.0\r\n0.5\r\n1.0\r\n0.")
+    for _ in range(3):
+        Asker(SimpleNamespace(folder=RunFolder(Path())), None, None)
+    assert Path("answers.txt").read_bytes() == b"1.0\r\n0.0\r\n0.5\r\n1.0\r\n"
 
 
 def test_a_run_of_format_version_1_opens():

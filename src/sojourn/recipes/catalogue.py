@@ -1,5 +1,6 @@
 """The methods by name. Listing them imports none of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
 from itertools import chain
 from pkgutil import resolve_name
@@ -7,7 +8,9 @@ from typing import Annotated, Any
 
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.settings import listed, override
+from sojourn.recipes.composition import check_parts_are_made
 from sojourn.recipes.options import Option
+from sojourn.recipes.unused import check_all_used, unused
 
 _IMITATION, _REWARDS = "sojourn.recipes.imitation", "sojourn.recipes.rewards"
 _JUDGING, _OFFLINE = "sojourn.recipes.judging", "sojourn.recipes.offline"
@@ -119,7 +122,17 @@ _MARKS = {
 """A member that only the methods of each job have."""
 _ON_POLICY = ("ppo", "trpo")
 _WITH_EXPERT = ("dagger", "searn")
+_DISCOUNTS = {
+    "discriminator.gamma": "learner.gamma",
+    "adapter.gamma": "learner.gamma",
+    "adversary.gamma": "agent.gamma",
+}
+"""Each follows the one that it names."""
 ONLY_CONTINUOUS = ("abc",)
+
+
+class Recorded(dict[str, Any]):
+    """A run's settings in full, from its record. They include those that have no effect."""
 
 
 @dataclass(frozen=True)
@@ -184,10 +197,14 @@ def configure(
             raise InputError(
                 f"method must be a name, or a method for {job} made from sojourn.parts."
             )
+        check_parts_are_made(method)
         name = type(method).__name__.lower()
     method = _with_learner(name, method, learner) if learner else method
-    method = override(method, settings or {})
-    preset = getattr(method, "presets", {}).get((settings or {}).get("preset"))
+    if not isinstance(settings, Recorded):
+        settings = settings or {}
+        check_all_used(method, settings)
+    method = _with_one_discount(override(method, settings), settings)
+    preset = getattr(method, "presets", {}).get(settings.get("preset"))
     return name, override(method, preset | settings) if preset else method
 
 
@@ -204,6 +221,20 @@ def with_noise(name: str, method: Any, colour: Any, scale: Any, *, discrete: boo
     return override(method, {each + key: given[key] for each in learners for key in given})
 
 
+def _with_one_discount(method: Any, given: Mapping[str, Any]) -> Any:
+    """A second discount of the same rewards follows the first, unless the user chose it too."""
+    known = listed(method)
+    for follower, leader in _DISCOUNTS.items():
+        if follower in known and leader in known and follower not in given:
+            (own, own_entry), (gamma, entry) = known[follower], known[leader]
+            # Shaping is only sound under the learner's discount. Two learners' defaults may differ.
+            shapes = follower.replace("gamma", "shaped") in known
+            chosen = leader in given or gamma != entry.default
+            if own == own_entry.default and (shapes or chosen):
+                method = override(method, {follower: gamma})
+    return method
+
+
 def _with_learner(name: str, method: Any, learner: str) -> Any:
     """An on-policy method under another on-policy learner, in the same rhythm."""
     if learner not in _ON_POLICY:
@@ -216,7 +247,9 @@ def _with_learner(name: str, method: Any, learner: str) -> Any:
 
 
 def _settings(job: str, name: str) -> dict[str, dict[str, Any]]:
+    method = configure(job, name)[1]
     return {
         setting: {"default": value, "help": entry.metadata["help"]}
-        for setting, (value, entry) in listed(configure(job, name)[1]).items()
+        for setting, (value, entry) in listed(method).items()
+        if setting not in unused(method)
     }

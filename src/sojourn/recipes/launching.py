@@ -2,20 +2,22 @@
 
 import json
 import os
-import site
-import sys
-import sysconfig
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from sojourn.core.errors import InputError
-from sojourn.core.files import paths_in
+from sojourn.core.files import paths_in, to_json
+from sojourn.core.fingerprints import describe, fingerprint, imported, without_addresses
 from sojourn.core.settings import number
+from sojourn.recipes.catalogue import Recorded
+from sojourn.recipes.composition import check_is_composed_alike, composition
+from sojourn.recipes.inputs import DATA, MODELS, Inputs
+from sojourn.recipes.trust import CODE, check_recorded_code
+from sojourn.recipes.unused import check_all_apply
 from sojourn.training.budget import Budget
 from sojourn.training.folder import RunFolder
 from sojourn.training.interrupts import Interrupts
@@ -32,8 +34,7 @@ _PLANNERS = {
 }
 JOBS = tuple(_PLANNERS)
 _PATHS = ("data", "demos", "init", "ranking", "grounding")
-_CODE = ("env", "expert", "comparisons", "policy")
-"""Arguments that name a file, and those that may name a file or a function."""
+"""Arguments that name a file."""
 _BEFORE_A_SETTING: dict[tuple[str, ...], dict[str, Any]] = {
     ("solver_passes",): {"adapts": False},
     ("hindsight", "learner.policy_delay"): {
@@ -70,6 +71,7 @@ def launch(job: str, arguments: dict[str, Any]) -> Result:
     call = {
         "arguments": {name: value for name, value in plain.items() if value is not NotImplemented},
         "in_python_only": [name for name, value in plain.items() if value is NotImplemented],
+        "parts": composition(method),
     }
     with closing(RunFolder.create(out, label)) as folder:
         started = time.strftime("%Y-%m-%dT%H:%M:%S%z")
@@ -77,6 +79,7 @@ def launch(job: str, arguments: dict[str, Any]) -> Result:
             folder.update_record(
                 {"job": job, "status": "starting", "started": started, "call": call}
             )
+            folder.update_record({"call": call | _identity(arguments, call["in_python_only"])})
             return _carry_out(folder, arguments, quiet, callback)
         except Exception:
             if folder.record["status"] == "starting":
@@ -106,14 +109,15 @@ def relaunch(
         arguments = record["call"]["arguments"]
         for name in given.keys() - {*arguments, *record["call"]["in_python_only"], "expert"}:
             raise InputError(f"{folder.path} is a run of `{record['job']}`, which has no {name}.")
-        for name in set(_CODE) - given.keys():
-            _check_is_users_own(name, arguments.get(name), folder.path)
+        check_recorded_code({k: v for k, v in arguments.items() if k not in given}, folder.path)
+        if "method" in given and "parts" in record["call"]:
+            check_is_composed_alike(given["method"], record["call"]["parts"], folder.path)
         # The settings in full, so that a default which has changed since does not change the run.
         saved = record.get("settings", {})
         for marks, earlier in _BEFORE_A_SETTING.items():
             saved = earlier | saved if saved.keys() >= set(marks) else saved
-        settings = {"settings": saved} if saved else {}
-        return _carry_out(folder, {**arguments, **settings, **given}, quiet, callback)
+        settings = Recorded(saved or arguments.get("settings") or {})
+        return _carry_out(folder, {**arguments, "settings": settings, **given}, quiet, callback)
 
 
 def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callback: Any) -> Result:
@@ -123,14 +127,16 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
     seed, interrupts = number("seed", arguments.pop("seed"), int, 0), Interrupts()
     with interrupts.caught():
         plan: Plan = resolve_name(_PLANNERS[folder.record["job"]])(**arguments)
+        settings = arguments["settings"]
+        if isinstance(arguments["method"], str | None) and not isinstance(settings, Recorded):
+            check_all_apply(settings or {}, arguments["init"], plan.description)
         from sojourn.reporting.page import REPORT, write_report
         from sojourn.reporting.records import Record
         from sojourn.training.run import start_run
 
         try:
-            with start_run(
-                plan.description | {"seed": seed}, budget, folder, interrupts, quiet
-            ) as run:
+            description = _portable(plan.description) | {"seed": seed}
+            with start_run(description, budget, folder, interrupts, quiet) as run:
                 run.columns = plan.columns
                 run.listeners += [callback] if callback else []
                 for note in plan.notes:
@@ -142,17 +148,34 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
                     write_report([Record.read(folder.path)], folder.path / REPORT)
 
 
+def _identity(arguments: Mapping[str, Any], objects: Iterable[str]) -> dict[str, Any]:
+    """What tells this run from another whose call reads the same. The data has its checksum."""
+    arguments = {name: value for name, value in arguments.items() if name not in DATA}
+    digests = Inputs(Path.cwd(), MODELS).digests(arguments)
+    # A method's objects are in its `composition`, apart from its settings.
+    for name in arguments.keys() & set(objects) - {"method"}:
+        digests[name] = fingerprint([arguments[name], digests.get(name)])
+    names = {"env": describe(arguments["env"])} if "env" in objects else {}
+    return {"digests": digests, "names": names}
+
+
+def _portable(description: dict[str, Any]) -> dict[str, Any]:
+    """An object among the environment's arguments must read the same in the next process."""
+    if not (env := description.get("env")):
+        return description
+    kwargs = json.loads(without_addresses(to_json(env["kwargs"])))
+    return description | {"env": env | {"kwargs": kwargs}}
+
+
 def _plain(job: str, name: str, value: Any) -> Any:
     """`value` as JSON would give it back, or `NotImplemented` if it would not."""
-    is_file = name in _CODE[1:] and paths_in(value) and Path(value).expanduser().exists()
+    is_file = name in CODE[1:] and paths_in(value) and Path(value).expanduser().exists()
     is_path = name in _PATHS or (job, name) == ("train", "reward")
     if is_file or (is_path and value is not None):
         paths = [str(Path(path).expanduser().absolute()) for path in paths_in(value)]
         return paths[0] if len(paths) == 1 else paths or NotImplemented
-    if name in _CODE and callable(value):
-        module, own_name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
-        importable = module != "__main__" and getattr(sys.modules.get(module), own_name, 0) is value
-        return f"{module}:{own_name}" if importable else NotImplemented
+    if name in CODE and callable(value):
+        return str(reference) if (reference := imported(value)) else NotImplemented
 
     def simplified(item: Any) -> Any:
         return os.fspath(item) if isinstance(item, os.PathLike) else item.tolist()
@@ -163,24 +186,3 @@ def _plain(job: str, name: str, value: Any) -> Any:
         return json.loads(text, parse_constant=str)
     except (AttributeError, TypeError, ValueError):
         return NotImplemented
-
-
-def _check_is_users_own(option: str, code: Any, run: Path) -> None:
-    """A stranger's run must not get to choose code to run, from its folder or from a library."""
-    module, _, name = str(code).rpartition(":")
-    if not module or not isinstance(code, str):
-        return
-    spec = PathFinder.find_spec(module.partition(".")[0], [str(Path.cwd()), *sys.path])
-    places: list[str] = (
-        [spec.origin]
-        if spec and spec.origin
-        else list((spec and spec.submodule_search_locations) or ())
-    )
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    barred = [Path(place).resolve() for place in (str(run), *installed * name.isidentifier())]
-    lies_there = (Path(place).resolve().is_relative_to(bar) for place in places for bar in barred)
-    if any(lies_there) or module.partition(".")[0] in {"sojourn", *sys.stdlib_module_names}:
-        raise InputError(
-            f"{run} names the code {code!r}, and a file alone is not trusted "
-            f"to. If that is right, pass it again as --{option}."
-        )

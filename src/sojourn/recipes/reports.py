@@ -87,6 +87,7 @@ def _add_replay(record: "Record", env: Any) -> list[str]:
     """A run could come from anyone, so its record may choose a registered task but no code."""
     from sojourn.networks.policy_file import POLICY_FILE
     from sojourn.recipes.evaluation import evaluate
+    from sojourn.recipes.trust import check_recorded_code
     from sojourn.reporting.sections import REPLAY
 
     given, video = record.arguments, record.path / REPLAY
@@ -101,6 +102,7 @@ def _add_replay(record: "Record", env: Any) -> list[str]:
     scene: Any = {key: given.get(key) for key in ("env_kwargs", "dynamics", "max_episode_steps")}
     try:
         if not video.exists():
+            check_recorded_code({"env_kwargs": scene["env_kwargs"]}, record.path)
             evaluate(record.path, env or given["env"], episodes=1, video=video, **scene)
     except (InputError, OSError) as error:
         return [f"There is no replay. {error}"]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import attrgetter
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -37,8 +36,15 @@ class Standing:
 
 def grouped(records: Sequence[Record]) -> dict[str, dict[str, list[Record]]]:
     """By task, and then by a label that says what sets a group apart."""
+    digests: dict[str, set[str]] = {}
+    for each in records:
+        digests.setdefault(each.task, set()).update(filter(None, [each.task_digest]))
+
+    def kind(record: Record) -> tuple[str, str]:
+        ambiguous = record.task_digest and len(digests[record.task]) > 1
+        return f"{record.task} #{record.task_digest}" if ambiguous else record.task, record.method
+
     groups: dict[str, dict[str, list[Record]]] = {}
-    kind = attrgetter("task", "method")
     for (task, _), runs in groupby(sorted(records, key=kind), kind):
         choices = [(each, each.choices) for each in runs]
         keys = sorted({key for _, own in choices for key in own})
@@ -52,8 +58,7 @@ def grouped(records: Sequence[Record]) -> dict[str, dict[str, list[Record]]]:
 def standings(records: Sequence[Record]) -> list[Standing]:
     """Of the runs that finished with a score."""
     found = []
-    scored = [each for each in records if any(each.result.get(key) is not None for key in SCORES)]
-    for task, groups in grouped(scored).items():
+    for task, groups in grouped(records).items():
         results = [each.result for runs in groups.values() for each in runs]
         key = max(SCORES, key=lambda key: sum(each.get(key) is not None for each in results))
         for label, runs in groups.items():

@@ -46,7 +46,7 @@ class Record:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self.about.get("call", {}).get("arguments", {})
+        return self._call.get("arguments", {})
 
     @property
     def method(self) -> str:
@@ -59,7 +59,19 @@ class Record:
         changes = (env.get("kwargs") or {}) | (env.get("dynamics") or {})
         changes |= {"max_episode_steps": limit} if (limit := env.get("max_episode_steps")) else {}
         name = env.get("name") or Path(str(self.about.get("data", "no task"))).name
-        return " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+        if env:  # a function's own name says neither its module nor what is bound to it
+            name = self._call.get("names", {}).get("env") or self.arguments.get("env") or name
+        return " ".join([str(name), *(f"{key}={value}" for key, value in changes.items())])
+
+    @property
+    def task_digest(self) -> str:
+        """Of the environment's code, model files and Python objects; empty if it has none."""
+        digests = self._call.get("digests", {})
+        return "".join(digests.get(name, "")[:6] for name in ("env", "env_kwargs"))
+
+    @property
+    def _call(self) -> dict[str, Any]:
+        return self.about.get("call", {})
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -69,7 +81,12 @@ class Record:
         if checksum := self.about.get("data_checksum"):  # a file may move, or change in place
             name = Path(str(self.about.get("data", self.arguments.get("demos")))).name
             given["data"] = f"{name}#{int(np.sum(checksum)) % 2**16:04x}"
-        return given | settings
+        for key, digest in self._call.get("digests", {}).items():
+            if key == "method":
+                given["code"] = f"#{digest[:6]}"
+            elif key not in NO_CHOICE:
+                given[key] = f"{Path(str(given.get(key, ''))).name}#{digest[:6]}"
+        return given | self._call.get("parts", {}) | settings
 
     def series(self, name: str, against: str = "steps") -> np.ndarray:
         """Rows of (x, value)."""

@@ -19,6 +19,9 @@ from sojourn.core.files import PARTIAL, first_bytes, replacing, to_json
 
 FORMAT_VERSION = 2
 RECORD, METRICS, CHECKPOINT, LOCK = "run.json", "metrics.jsonl", "checkpoint.safetensors", ".lock"
+SWEEP_MARK = ".sweep"
+"""Says that a folder is a sweep's, which may be gone on with."""
+_NEVER_WRITTEN_IN_PLACE = (".safetensors", ".json", ".html")
 
 
 class RunFolder:
@@ -57,6 +60,12 @@ class RunFolder:
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         folder = cls.opened(path)
         if folder.record.get("status") != "finished":
+            for link in filter(Path.is_symlink, folder.path.iterdir()):
+                if link.suffix not in _NEVER_WRITTEN_IN_PLACE:
+                    raise InputError(
+                        f"{link} is a link, and a run is not trusted to change files outside its "
+                        "folder. Replace it with a copy."
+                    )
             try:
                 folder._lock.acquire()
             except Timeout:

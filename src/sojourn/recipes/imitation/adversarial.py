@@ -25,6 +25,8 @@ from sojourn.recipes.imitation.problem import Arena, Problem, prepare
 from sojourn.training.round import State
 from sojourn.training.run import Run
 
+FITS_PER_ROUND = 16
+
 
 class AdversarialState(NamedTuple):
     learner: Any
@@ -42,9 +44,15 @@ class Adversarial:
 
     learner: Interactive = PPO()
     discriminator: Discriminator | RewardDiscriminator = Discriminator()
-    fits_per_update: int = setting(1, "Discriminator updates for each of the learner's.", least=1)
+    fits_per_update: int = setting(0, "Discriminator updates for each of the learner's.", least=1)
+    """By default 16 under an on-policy learner, whose update spans a whole round, and else 1."""
     end_weight: int = setting(10, "Extra times that the discriminator counts a terminal step.")
     absorbing: bool = setting(True, "Repeat a terminal step's reward for ever.")
+
+    def __post_init__(self) -> None:
+        if self.fits_per_update == 0:
+            fits = FITS_PER_ROUND if isinstance(self.learner, OnPolicy) else 1
+            object.__setattr__(self, "fits_per_update", fits)
 
     @property
     def needs_actions(self) -> bool:
@@ -118,13 +126,13 @@ def _log_policy(actor: Actor, steps: Step) -> Array:
 
 def airl() -> Adversarial:
     """Fu et al. 2018, with PPO for TRPO, g of states and actions, and absorbing ends."""
-    return Adversarial(PPO(gamma=0.98), RewardDiscriminator(), fits_per_update=16)
+    return Adversarial(PPO(gamma=0.98), RewardDiscriminator())
 
 
 def gail(view: str = "sa") -> Adversarial:
     """Ho and Ermon 2016, with PPO for TRPO, absorbing ends and a penalty on the slope."""
     discriminator = Discriminator(view, batch_size=128, learning_rate=1e-3)
-    return Adversarial(PPO(gamma=0.98), discriminator, fits_per_update=16)
+    return Adversarial(PPO(gamma=0.98), discriminator)
 
 
 def gail_s() -> Adversarial:

@@ -1,9 +1,10 @@
 """A sweep's runs on a Ray cluster. No disk is shared: inputs and results travel as archives."""
 
-import glob
 import io
 import shutil
+import signal
 import tempfile
+import threading
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,21 +13,11 @@ from zipfile import ZipFile
 
 from sojourn.core.errors import InputError
 from sojourn.core.files import paths_in, replacing_folder
+from sojourn.recipes.inputs import FILES, expand
 from sojourn.recipes.sweeps.grid import Cell
 from sojourn.recipes.sweeps.process import TRIES, Ending, carry_out
 from sojourn.training.folder import CHECKPOINT, LOCK
 
-INPUTS = (
-    "data",
-    "demos",
-    "init",
-    "reward",
-    "grounding",
-    "policy",
-    "expert",
-    "ranking",
-    "comparisons",
-)
 MOST_BYTES = 2**31
 
 
@@ -34,17 +25,17 @@ def on_cluster(
     cells: Sequence[Cell], out: Path, home: Path, extra: Sequence[str], address: str
 ) -> Generator[tuple[Cell, Ending], None, None]:
     """Ray starts a run again when its worker or node is lost. Only a whole one reaches `out`."""
-    if find_spec("ray") is None:
+    through_client = address.startswith("ray://")
+    if find_spec("ray") is None or (through_client and find_spec("grpc") is None):
         raise InputError("--address needs the ray extra: pip install '.[ray]'.")
     import ray
 
     luggage = Luggage(home, extra)
     calls = [luggage.with_inputs(cell.arguments) for cell in cells]
     archive, ours = luggage.packed(), not ray.is_initialized()
-    try:
-        ray.init(address, ignore_reinit_error=True, log_to_driver=False, logging_level="error")
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    if ours:
+        _join(address)
+    waiting: dict[Any, Cell] = {}
     try:
         inputs, remote = ray.put(archive), ray.remote(num_cpus=1, max_retries=TRIES)(_abroad)
         waiting = {
@@ -63,6 +54,26 @@ def on_cluster(
     finally:
         if ours:
             ray.shutdown()
+        else:
+            for task in waiting:
+                ray.cancel(task)
+
+
+def _join(address: str) -> None:
+    """`ray.init` takes SIGTERM for itself, so the handler is put back."""
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, log_to_driver=False, logging_level="error")
+    except (OSError, RuntimeError, ValueError) as error:
+        hint = " From a machine that is not one of its nodes, use --address ray://HEAD:10001."
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {error}{'' if '://' in address else hint}"
+        ) from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 class Luggage:
@@ -71,7 +82,7 @@ class Luggage:
     def __init__(self, home: Path, extra: Sequence[str]) -> None:
         self._home, self._places = home, dict[Path, str]()
         for pattern in ("*.py", "*/__init__.py", *extra):
-            if not (found := self._found(pattern)) and pattern in extra:
+            if not (found := expand(pattern, self._home)) and pattern in extra:
                 raise InputError(f"The sweep's files name {pattern}, which does not exist.")
             for path in found:
                 self._place(path.parent if pattern == "*/__init__.py" else path)
@@ -79,20 +90,15 @@ class Luggage:
     def with_inputs(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The call, with its files where they will be unpacked."""
         moved = dict(arguments)
-        for name in INPUTS:
-            found = [path for each in paths_in(arguments.get(name)) for path in self._found(each)]
+        for name in FILES:
+            patterns = paths_in(arguments.get(name))
+            found = [path for each in patterns for path in expand(each, self._home)]
             if places := list(map(self._place, found)):
                 moved[name] = places if places[1:] else places[0]
         return moved
 
     def packed(self) -> bytes:
         return _packed(self._places.items())
-
-    def _found(self, pattern: str) -> list[Path]:
-        if (path := self._home / Path(pattern).expanduser()).exists():
-            return [path]
-        found = glob.glob(str(Path(pattern).expanduser()), root_dir=self._home, recursive=True)  # noqa: PTH207
-        return [self._home / each for each in sorted(found)]
 
     def _place(self, path: Path) -> str:
         inside = path.is_relative_to(self._home) and ".." not in path.parts

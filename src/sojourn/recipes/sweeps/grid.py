@@ -12,13 +12,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.files import first_bytes
+from sojourn.core.fingerprints import without_addresses
 from sojourn.core.settings import number
 from sojourn.recipes import jobs
 from sojourn.recipes.catalogue import configure
+from sojourn.recipes.inputs import Inputs
 from sojourn.recipes.launching import JOBS
 from sojourn.recipes.options import ReadingOptions
 
@@ -33,15 +33,30 @@ class Cell(NamedTuple):
     job: str
     arguments: dict[str, Any]
     name: str
-    """Of its folder. It ends in a digest of the call, so a changed call is another run."""
+    """Of its folder. It ends in a digest of the call and of its inputs' contents."""
 
     @classmethod
-    def of(cls, job: str, arguments: dict[str, Any], varied: Mapping[str, Any]) -> "Cell":
-        call = json.dumps([job, arguments], sort_keys=True, default=_fingerprint)
+    def of(
+        cls,
+        job: str,
+        arguments: dict[str, Any],
+        varied: Mapping[str, Any],
+        inputs: Inputs,
+        files: Any = None,
+    ) -> "Cell":
+        def stand_in(value: Any) -> str:
+            return os.fspath(value) if isinstance(value, os.PathLike) else inputs.fingerprint(value)
+
+        try:
+            call = json.dumps([job, arguments], sort_keys=True, default=stand_in)
+        except TypeError:  # keys that JSON cannot hold
+            call = inputs.fingerprint([job, arguments])
+        for name, digest in sorted(inputs.digests(arguments | {"files": files}).items()):
+            call += name + digest
         task = arguments.get("env") or arguments.get("data")
         given = [arguments.get("method"), Path(task).name if isinstance(task, str) else None]
         words = [word for word in given if isinstance(word, str)]
-        words += [f"{key}={value}" for key, value in varied.items()]
+        words += [without_addresses(f"{key}={value}") for key, value in varied.items()]
         label = re.sub(r"[^\w=.]+", "-", "-".join(words) or job)[:80].strip(".-")
         digest = hashlib.sha256(call.encode()).hexdigest()[:8]
         return cls(job, arguments, f"{label}-seed{arguments['seed']}-{digest}")
@@ -55,7 +70,7 @@ def read_plan(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from error
 
 
-def cells_of(plan: Mapping[str, Any]) -> list[Cell]:
+def cells_of(plan: Mapping[str, Any], home: Path) -> list[Cell]:
     """Methods by tasks by the grid by seeds. The first seed of each comes before any second."""
     plan = {key.replace("-", "_"): value for key, value in plan.items()}
     if (job := plan.get("job")) not in JOBS:
@@ -77,7 +92,7 @@ def cells_of(plan: Mapping[str, Any]) -> list[Cell]:
     axes: list[Any] = [seeds, tasks, _listed(plan.get("methods", [None])), *grid.values()]
     if not 0 < (count := math.prod(map(len, axes))) <= MOST_RUNS:
         raise InputError(f"The sweep has {count:,} runs, and must have from 1 to {MOST_RUNS:,}.")
-    cells = {}
+    cells, inputs = {}, Inputs(home)
     for seed, task, method, *values in product(*axes):
         varied = dict(zip(grid, values, strict=True))
         arguments = shared | task | ({"method": method} if method else {})
@@ -91,20 +106,12 @@ def cells_of(plan: Mapping[str, Any]) -> list[Cell]:
         if "env" not in arguments and parameters["env"].default is inspect.Parameter.empty:
             raise InputError(f"A sweep of {job} needs tasks, or an env.")
         arguments |= {"seed": number("a seed", seed, int, 0), "settings": settings}
-        cell = Cell.of(job, arguments, varied)
+        cell = Cell.of(job, arguments, varied, inputs, plan.get("files"))
         cells[cell.name] = cell
-    for method in {cell.arguments.get("method") for cell in cells.values()} - {None}:
+    methods = (cell.arguments.get("method") for cell in cells.values())
+    for method in {id(each): each for each in methods if each is not None}.values():
         configure(job, method)
     return list(cells.values())
-
-
-def _fingerprint(value: Any) -> str:
-    """Of an argument that JSON cannot hold. A function goes by its name."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
 
 
 def _listed(value: Any) -> list[Any]:

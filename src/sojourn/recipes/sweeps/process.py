@@ -2,42 +2,45 @@
 
 import os
 import pickle
-import platform
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cloudpickle
 from filelock import FileLock, Timeout
 
 from sojourn.core.errors import InputError, TrainingError
-from sojourn.core.machine import cache_folder
+from sojourn.core.machine import take_standard_input
+from sojourn.recipes.inputs import CODE, FILES
 from sojourn.training.folder import RECORD
 
 TRIES = 3
 """Of a run whose process is killed. One that fails by itself would only fail again."""
-GIVEN_AGAIN = (
-    "data",
-    "demos",
-    "env",
-    "env_kwargs",
-    "expert",
-    "policy",
-    "ranking",
-    "comparisons",
-    "method",
-)
+GIVEN_AGAIN = {*FILES, *CODE}
 
 
 class Ending(NamedTuple):
     status: int
     """As the command's: 0 done, 2 bad input, 1 failed. Any other means that it was stopped."""
     message: str = ""
+
+
+def check_can_be_sent(calls: Iterable[Mapping[str, Any]]) -> None:
+    distinct = {id(value): (name, value) for call in calls for name, value in call.items()}
+    for name, value in distinct.values():
+        try:
+            cloudpickle.dumps(value, buffer_callback=lambda _: None)  # so that no array is copied
+        except Exception as error:  # an object's own pickling may raise anything
+            raise InputError(
+                f"{name} cannot be pickled ({error}), so it cannot reach the runs' processes. "
+                "Define it in a module or save it to a file, or loop over `seed=` instead."
+            ) from error
 
 
 def carry_out(
@@ -61,12 +64,12 @@ def carry_out(
             ) as process,
         ):
             assert process.stdin is not None
-            with suppress(BrokenPipeError):  # its status says why
+            with suppress(OSError):  # it has gone, and its status says why
                 process.stdin.write(order)
                 process.stdin.flush()
             while process.poll() is None and not stop.wait(0.05):
                 pass
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 process.stdin.close()
             status = process.wait()
             said.seek(max(said.tell() - 2000, 0))
@@ -78,15 +81,17 @@ def carry_out(
 
 def serve() -> None:
     """The process's whole life. When its parent goes, it saves and stops."""
-    core = _claim_a_core()
-    job, arguments, folder = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    core, parent = _claim_a_core(), take_standard_input()
+    job, arguments, folder = pickle.load(parent)
+    threading.Thread(target=_stop_with_parent, args=[parent], daemon=True).start()
     import sojourn
     from sojourn.recipes.launching import relaunch
 
     try:
         if (folder / RECORD).exists():
             given = {name: arguments.get(name) for name in GIVEN_AGAIN}
+            if job != "train":  # there it names a column, and is among the reading options
+                del given["reward"]
             relaunch(folder, {k: v for k, v in given.items() if v is not None}, True, None)
         else:
             getattr(sojourn, job)(**arguments, out=folder, quiet=True)
@@ -98,8 +103,8 @@ def serve() -> None:
     del core
 
 
-def _stop_with_parent() -> None:
-    os.read(0, 1)
+def _stop_with_parent(pipe: BinaryIO) -> None:
+    os.read(pipe.fileno(), 1)  # a buffered read would hold a lock as the interpreter exits
     signal.raise_signal(signal.SIGTERM)
 
 
@@ -108,9 +113,9 @@ def _claim_a_core() -> FileLock | None:
     if hasattr(os, "sched_getaffinity"):
         for core in sorted(os.sched_getaffinity(0)):
             with suppress(Timeout, OSError):
-                (lock := FileLock(cache_folder() / f"{platform.node()}-core{core}.lock")).acquire(
-                    blocking=False
-                )
+                # Not in the home folder, which several machines may share.
+                path = Path(tempfile.gettempdir(), f"sojourn-core{core}.lock")
+                (lock := FileLock(path, mode=0o666)).acquire(blocking=False)
                 os.sched_setaffinity(0, [core])
                 return lock
     return None

@@ -22,9 +22,6 @@ if TYPE_CHECKING:
     from sojourn.recipes.sweeps.process import Ending
     from sojourn.reporting.comparison import Standing
 
-MARK = ".sweep"
-"""Says that a folder is a sweep's, which may be gone on with."""
-
 
 @dataclass(frozen=True)
 class Sweep(Result):
@@ -45,13 +42,15 @@ def sweep(
     workers: Annotated[
         int | None, Option("Runs at a time; by default one for each core.", "N", "number")
     ] = None,
-    address: Annotated[str | None, Option("Run on this Ray cluster.", "HOST:PORT")] = None,
+    address: Annotated[
+        str | None, Option("A Ray cluster: ray://HEAD:10001, or HEAD:6379 on a node.", "ADDRESS")
+    ] = None,
     quiet: options.Quiet = False,
 ) -> Sweep:
     """Run methods by tasks by settings by seeds, and compare them.
 
-    Run it again to go on: finished runs are kept, and others resume. Paths in the file count from
-    its own folder.
+    Run it again to go on: finished runs are kept, others resume, and those whose inputs have
+    changed are made anew. Paths in the file count from its own folder.
     """
     from sojourn.recipes.sweeps.grid import cells_of, read_plan
 
@@ -61,10 +60,12 @@ def sweep(
         path = Path(file).expanduser()
         plan, home, name = read_plan(path), path.absolute().parent, path.stem
     folder = out or (home / Path(plan["out"]).expanduser() if "out" in plan else Path("runs", name))
-    return _run_all(cells_of(plan), folder, home, quiet, workers, address, plan.get("files", []))
+    cells = cells_of(plan, home)
+    return _run_all(cells, folder, home, quiet, workers, address, plan.get("files", []))
 
 
 def over_seeds(job: str, arguments: dict[str, Any], count: int) -> Sweep:
+    from sojourn.recipes.inputs import Inputs
     from sojourn.recipes.sweeps.grid import MOST_RUNS, Cell
 
     if arguments.pop("callback"):
@@ -75,7 +76,8 @@ def over_seeds(job: str, arguments: dict[str, Any], count: int) -> Sweep:
     arguments |= arguments.pop("reading", {})
     first = number("seed", arguments["seed"], int, 0)
     seeds = range(first, first + number("seeds", count, int, 1, MOST_RUNS))
-    cells = [Cell.of(job, arguments | {"seed": seed}, {}) for seed in seeds]
+    inputs = Inputs(Path.cwd())
+    cells = [Cell.of(job, arguments | {"seed": seed}, {}, inputs) for seed in seeds]
     return _run_all(
         cells, out or Path("runs", f"{job}-{time.strftime('%Y%m%d-%H%M%S')}"), Path.cwd(), quiet
     )
@@ -91,6 +93,8 @@ def _run_all(
     files: Sequence[str] = (),
 ) -> Sweep:
     from sojourn.recipes.sweeps.cluster import on_cluster
+    from sojourn.recipes.sweeps.process import check_can_be_sent
+    from sojourn.training.folder import RECORD
     from sojourn.training.interrupts import Interrupts
 
     def say(text: str) -> None:
@@ -100,10 +104,14 @@ def _run_all(
     folder, started = Path(out).expanduser(), job_started()
     workers = number("workers", cores() if workers is None else workers, int, 1)
     failures: dict[str, Ending] = {}
+    check_can_be_sent(cell.arguments for cell in cells)
     with _claimed(folder), Interrupts().caught():
         left = [cell for cell in cells if _result(folder / cell.name) is None]
         done = len(cells) - len(left)
         say(f"The sweep is in {folder}, with {done:,} of {len(cells):,} runs finished so far.")
+        present = {path.parent.name for path in folder.glob(f"*/{RECORD}")}
+        if others := present - {cell.name for cell in cells}:
+            say(f"Runs with other arguments or inputs are kept, but not counted: {len(others):,}.")
         endings = (
             on_cluster(left, folder, home, paths_in(files), address)
             if address and left
@@ -125,11 +133,13 @@ def _run_all(
 def _claimed(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    if not (folder / MARK).exists():
+    from sojourn.training.folder import SWEEP_MARK
+
+    if not (folder / SWEEP_MARK).exists():
         new_path(folder).mkdir(parents=True, exist_ok=True)
-        (folder / MARK).touch()
+        (folder / SWEEP_MARK).touch()
     try:
-        lock = FileLock(folder / f"{MARK}.lock").acquire(blocking=False)
+        lock = FileLock(folder / f"{SWEEP_MARK}.lock").acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"Another sweep is working on {folder}. Stop it, or wait for it."

@@ -1,0 +1,72 @@
+"""Finding and reading the user's modules without importing them."""
+
+import ast
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from pathlib import Path
+
+_REFERENCE = re.compile(r"([^\W\d]\w*(?:\.\w+)*):([\w./-]+)")
+
+
+def split_reference(text: object) -> tuple[str, str] | None:
+    """The two halves of `module:name` or `module:Id-v0`."""
+    found = _REFERENCE.fullmatch(text) if isinstance(text, str) else None
+    return (found[1], found[2]) if found else None
+
+
+def locate(module: str, home: Path) -> list[Path]:
+    """Where importing `module` from `home` would find each part of its dotted name.
+
+    Each is a file, or a namespace package's folder. The list stops at a part that is missing.
+    """
+    search = sys.path if str(home) in sys.path else [str(home), *sys.path]
+    found = []
+    for part in module.split("."):
+        if (spec := PathFinder.find_spec(part, search)) is None:
+            break
+        search = list(spec.submodule_search_locations or ())
+        found.append(Path(spec.origin or search[0]).absolute())
+    return found
+
+
+def is_installed(path: Path) -> bool:
+    """Whether it really lies in Python, in Sojourn or among installed packages."""
+    real = path.resolve()
+    if {"site-packages", "dist-packages"} & set(real.parts):
+        return True
+    return any(real.is_relative_to(folder) for folder in _installation())
+
+
+def syntax_of(path: Path) -> ast.Module | None:
+    """None for a folder, a compiled extension, or a file that Python could not import."""
+    try:
+        return ast.parse(path.read_bytes()) if path.suffix == ".py" else None
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+def imports_in(tree: ast.AST, module: str, path: Path) -> Iterator[tuple[str, str, str]]:
+    """For each import in `module`: the name that it binds, its source, and the name there."""
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((each.asname or each.name, each.name, "") for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                source = resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue
+            yield from ((each.asname or each.name, source, each.name) for each in node.names)
+
+
+@cache
+def _installation() -> list[Path]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [site.getusersitepackages(), str(Path(sys.base_prefix, "DLLs"))]
+    return [Path(__file__).resolve().parents[1], *(Path(each).resolve() for each in folders)]

@@ -1,0 +1,100 @@
+"""Which code a run's record may name. The record could come from anyone."""
+
+import ast
+import importlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sojourn.core.errors import InputError
+from sojourn.core.fingerprints import contents
+from sojourn.core.modules import imports_in, is_installed, locate, split_reference, syntax_of
+from sojourn.training.folder import RECORD
+
+CODE = ("env", "expert", "comparisons", "policy")
+"""The arguments that may name a function."""
+
+
+def check_recorded_code(arguments: Mapping[str, Any], run: Path) -> None:
+    """Allow the user's own project and nothing else. Nothing is imported to find out."""
+    importlib.invalidate_caches()
+    for option, module, name in _named_code(arguments):
+        if not _is_users_own(module, name, run.resolve(), set()):
+            raise InputError(
+                f"{run} names the code {f'{module}:{name}'!r}, which is not in your own project, "
+                "and a run's record is not trusted to choose other code. If it is right, pass it "
+                f"again as --{option}, or work in the folder that holds it."
+            )
+
+
+def _named_code(arguments: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Each option, module and name."""
+    found = []
+    for option in CODE:
+        if isinstance(text := arguments.get(option), str):
+            module, _, name = text.rpartition(":")
+            is_module = all(part.isidentifier() for part in module.split("."))
+            if is_module and (option == "env" or name.isidentifier()):
+                found.append((option, module, name))
+    # A factory may hand any of its arguments to `gymnasium.make`, or import it.
+    for text in contents(arguments.get("env_kwargs")):
+        if isinstance(text, str) and not _is_file(text):
+            module, name = split_reference(text) or text.rpartition(".")[::2]
+            if module.partition(".")[0].isidentifier() and _exists(module):
+                found.append(("env-kwargs", module, name))
+    return found
+
+
+def _is_file(text: str) -> bool:
+    return ":" not in text and "\0" not in text and len(text) < 250 and Path(text).is_file()
+
+
+def _exists(module: str) -> bool:
+    whole = len(locate(module, Path.cwd())) == module.count(".") + 1
+    return whole or module.partition(".")[0] in {"sojourn", *sys.stdlib_module_names}
+
+
+def _is_users_own(module: str, name: str, run: Path, followed: set[tuple[str, str]]) -> bool:
+    parts = module.split(".")
+    if parts[0] in {"sojourn", "__main__", *sys.stdlib_module_names}:
+        return False
+    places = locate(module, Path.cwd())
+    if len(places) < len(parts) or not places[-1].is_file():
+        return False
+    # Whatever shares a folder with the run, below the project's own, may have come with it.
+    top = places[0].parent if places[0].stem == "__init__" else places[0]
+    if run.is_relative_to(top.resolve()):
+        return False
+    loaded = (sys.modules.get(".".join(parts[: at + 1])) for at in range(len(parts)))
+    files = [Path(file) for each in loaded if (file := getattr(each, "__file__", None))]
+    if not all(_is_in_project(each, top.parent.resolve(), run) for each in [*places, *files]):
+        return False
+    followed.add((module, name))
+    return all(
+        each in followed or _is_users_own(*each, run, followed)
+        for each in _origins(module, name, places[-1])
+    )
+
+
+def _is_in_project(path: Path, root: Path, run: Path) -> bool:
+    """`root` is the entry of the import path under which it was found."""
+    if is_installed(path):
+        return False
+    folders = (path.resolve(), *path.resolve().parents)
+    below_root = [each for each in folders if not root.is_relative_to(each)]
+    return run not in folders and not any((each / RECORD).is_file() for each in below_root)
+
+
+def _origins(module: str, name: str, path: Path) -> list[tuple[str, str]]:
+    """Where `name` may be imported from, since `from os import system` is not the user's code."""
+    if not name.isidentifier() or (tree := syntax_of(path)) is None:
+        return []
+    defined = any(
+        isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name for node in tree.body
+    )
+    return [
+        (source, name if original == "*" else original)
+        for bound, source, original in imports_in(tree, module, path)
+        if bound in (name, "*") and not defined
+    ]
