@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pytest
 
 from sojourn.core.fingerprints import describe, fingerprint
 from sojourn.parts import Discriminator
@@ -55,6 +56,7 @@ def test_what_differs_anywhere_gets_another_digest_and_a_copy_the_same():
     assert all(a != b for a, b in combinations(first + other, 2))
 
 
+@pytest.mark.slow
 def test_code_has_the_same_digest_in_the_process_that_it_is_sent_to():
     code = variants(0.5)[:8]
     script = "import pickle, sys; from sojourn.core.fingerprints import fingerprint"

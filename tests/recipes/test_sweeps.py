@@ -113,7 +113,7 @@ def test_seeds_are_the_short_form_and_give_what_single_runs_do():
 @pytest.mark.slow
 def test_a_stopped_sweep_saves_its_runs_and_resumes_them():
     np.savez("demos.npz", **recording())
-    line = "imitate demos.npz --method bc --steps 60000 --settings holdout=0 --seeds 1 --out all"
+    line = "imitate demos.npz --method bc --steps 15000 --settings holdout=0 --seeds 1 --out all"
     with subprocess.Popen([sys.executable, "-m", "sojourn", *line.split()]) as process:
         while not any(path.stat().st_size for path in Path("all").glob("*/metrics.jsonl")):
             assert process.poll() is None

@@ -54,6 +54,7 @@ SAVED = Path(__file__).parent / "saved"
         ("trpo", {"settings": SMALL_PPO, "dynamics": {"delay": 1, "gravity": 0.5}}),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_policy_and_task_ends_as_in_an_unbroken_run(method, options, monkeypatch):
     job = sojourn.train
     if method not in ("ppo", "trpo", "sac", "td3"):
@@ -65,6 +66,7 @@ def test_every_kind_of_policy_and_task_ends_as_in_an_unbroken_run(method, option
     np.testing.assert_equal(outcome(broken), outcome(job()))
 
 
+@pytest.mark.slow
 def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
     sojourn.record(
         balance, POLE, out="real", episodes=4, max_episode_steps=30, dynamics={"delay": 1}
@@ -80,12 +82,14 @@ def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
     np.testing.assert_equal(outcome(broken_every(9, job, monkeypatch)[0]), outcome(job()))
 
 
+@pytest.mark.slow
 def test_a_run_that_reached_goals_under_0_3_goes_on_with_its_two_critics():
     run = sojourn.resume(shutil.copytree(SAVED / "reach-0.3", "run"), quiet=True)
     settings = json.loads((run.path / "run.json").read_text())["settings"]
     assert (run.steps, settings["learner.critics"]) == (640, 2)
 
 
+@pytest.mark.slow
 def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
     options = {"steps": 8000, "settings": {"hindsight": 0.5}, "quiet": True}
     job = partial(sojourn.reach, "sojourn/TorusGrid-v0", **options)
@@ -94,6 +98,7 @@ def test_a_run_that_reaches_goals_goes_on_with_its_replay(monkeypatch):
     assert (broken.steps, broken.success_rate) == (8000, 1)
 
 
+@pytest.mark.slow
 def test_a_match_that_is_rescued_and_adapts_ends_as_an_unbroken_one_does(monkeypatch):
     for name, value in {"STEPS_TO_ADAPT": 0, "FALLEN": 0, "FAR": 1e9}.items():
         monkeypatch.setattr(match, name, value)
@@ -107,6 +112,7 @@ def test_a_match_that_is_rescued_and_adapts_ends_as_an_unbroken_one_does(monkeyp
     np.testing.assert_equal(outcome(broken), outcome(job()))
 
 
+@pytest.mark.slow
 def test_ctrl_c_loses_no_work(monkeypatch):
     job = partial(sojourn.train, POLE, method="sac", steps=2200, settings=OFF_POLICY, quiet=True)
     broken, stops = broken_every(4, job, monkeypatch, KeyboardInterrupt)
@@ -114,6 +120,7 @@ def test_ctrl_c_loses_no_work(monkeypatch):
     np.testing.assert_equal(outcome(broken), outcome(job()))
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_saved_starts_afresh_and_still_learns(monkeypatch):
     job = partial(sojourn.train, corridor, method="sac", steps=4000, quiet=True)
     broken, _ = broken_every(20, job, monkeypatch)
@@ -135,6 +142,7 @@ def started_cloning():
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.slow
 def test_signals_save_and_exit_and_a_second_process_is_kept_out(stop, status):
     process = started_cloning()
     try:
@@ -219,6 +227,7 @@ def test_damaged_and_newer_runs_are_refused(cloning, name, spoil, cause):
         sojourn.resume("run")
 
 
+@pytest.mark.slow
 def test_python_objects_are_asked_for_again(monkeypatch):
     given = {"data": recording(), "env": lambda: corridor()}
     given["method"] = Adversarial(TD3(warmup=64, hidden=(8,)))
@@ -229,6 +238,7 @@ def test_python_objects_are_asked_for_again(monkeypatch):
     assert sojourn.resume("run", **given, quiet=True).steps == 256
 
 
+@pytest.mark.slow
 def test_another_class_with_the_same_settings_is_not_taken_for_the_runs_own(monkeypatch):
     def composed(sign):
         class Signed(Discriminator):
@@ -238,7 +248,7 @@ def test_another_class_with_the_same_settings_is_not_taken_for_the_runs_own(monk
         return Adversarial(TD3(warmup=64, hidden=(8,)), Signed())
 
     np.savez("demos.npz", **recording())
-    job = partial(sojourn.imitate, "demos.npz", corridor, method=composed(1), steps=64)
+    job = partial(sojourn.imitate, "demos.npz", corridor, method=composed(1), steps=256)
     interrupted(job, monkeypatch)
     for other in (composed(-1), Adversarial(TD3(warmup=64, hidden=(8,))), "dac"):
         with pytest.raises(sojourn.InputError, match="its discriminator changed: it was Signed#"):
@@ -247,17 +257,18 @@ def test_another_class_with_the_same_settings_is_not_taken_for_the_runs_own(monk
     del folder.record["call"]["parts"]  # as version 0.4 wrote it
     folder.update_record({})
     folder.close()
-    assert sojourn.resume("run", method=composed(1), quiet=True).steps == 64
+    assert sojourn.resume("run", method=composed(1), quiet=True).steps == 256
 
 
+@pytest.mark.slow
 def test_a_run_that_was_given_a_setting_with_no_effect_resumes(monkeypatch):
     with monkeypatch.context() as patch:  # as version 0.4 took it
         patch.setattr(catalogue, "check_all_used", lambda *_: None)
         patch.setattr(launching, "check_all_apply", lambda *_: None)
         settings = {"tether": 0, "warmup": 64}
-        job = partial(sojourn.train, "FrozenLake-v1", method="soft-q", steps=64, settings=settings)
+        job = partial(sojourn.train, "FrozenLake-v1", method="soft-q", steps=256, settings=settings)
         interrupted(job, monkeypatch)
-    assert sojourn.resume("run", quiet=True).steps == 64
+    assert sojourn.resume("run", quiet=True).steps == 256
 
 
 def test_answers_with_windows_line_ends_survive_any_number_of_resumes():

@@ -5,8 +5,9 @@ import os
 import time
 from contextlib import suppress
 from contextvars import ContextVar
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -22,7 +23,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "sojourn"
 
 
-def take_standard_input() -> BinaryIO:
+def take_standard_input() -> BufferedReader:
     """A child's pipe from its parent, moved out of reach of libraries and of the user's code.
 
     On Windows, loading a DLL hangs while another thread waits to read standard input.
