@@ -68,6 +68,18 @@ def test_d3rlpys_older_layouts():
     check(read_recording(hdf5(**marks | late)), np.delete(OBS, [4, 10], axis=0))
 
 
+def test_d3rlpy_2_0_stacks_its_episodes():
+    stacked = {"actions": ACTIONS[:8].reshape(2, 4, 1), "rewards": REWARDS[:8].reshape(2, 4, 1)}
+    stacked |= {"columns": ["observations", *stacked, "terminated"], "terminated": [True, False]}
+    stacked |= {"total_size": 2, "version": "2.0"}
+    obs = OBS[:8].reshape(2, 4, 2)
+    recording = read_recording(hdf5(**stacked, observations=obs))
+    np.testing.assert_equal((recording.obs, recording.rewards), ({"": OBS[:8]}, REWARDS[:8]))
+    assert recording.ends.tolist() == [End.TERMINAL, End.TIMEOUT]
+    paired = read_recording(hdf5(**stacked, observations_0=obs, observations_1=-obs))
+    np.testing.assert_equal(paired.obs, {"0": OBS[:8], "1": -OBS[:8]})
+
+
 def test_d4rl_with_column_flags_and_extras():
     extras = {"timeouts": 1.0 * LAST_END[:, None], "metadata/policy": "text", "infos/qpos": OBS}
     check(read_recording(hdf5(**FLAT, **extras)))
@@ -113,6 +125,65 @@ def test_lerobot_3_skips_videos_and_reads_images_when_asked():
     assert recording.about.notes[0] == "Videos are skipped: observation.side."
     seen = read_recording("robot", obs="observation.*").obs
     assert (list(seen), seen["top"][:, 0, 0, 0].tolist()) == (["state", "top"], list(range(9)))
+
+
+def robot(folder, joints=("hip", "knee"), listed=range(3), version="v2.1", more=None):
+    """Three episodes of three frames, with two observation fields."""
+    order, names = [("hip", "knee").index(joint) for joint in joints], {"names": list(joints)}
+    vectors = {"observation.state": OBS, "observation.velocity": -OBS, "action": OBS / 2}
+    columns = {key: list(array[:9, order]) for key, array in vectors.items()}
+    table = pa.table(columns | {"episode_index": np.arange(9) // 3} | (more or {}))
+    for name in ("meta/episodes/chunk-000", "data"):
+        Path(folder, name).mkdir(parents=True)
+    if version == "v3.0":
+        pq.write_table(table, f"{folder}/data/file-000.parquet")
+        index = pa.table({"episode_index": listed})
+        pq.write_table(index, f"{folder}/meta/episodes/chunk-000/file-000.parquet")
+    else:
+        for at in range(3):
+            pq.write_table(table[3 * at : 3 * at + 3], f"{folder}/data/episode_{at:06d}.parquet")
+        lines = (json.dumps({"episode_index": at}) + "\n" for at in listed)
+        Path(folder, "meta/episodes.jsonl").write_text("".join(lines))
+    info = {"codebase_version": version, "total_episodes": 3, "data_path": "data/{name}.parquet"}
+    info["features"] = dict.fromkeys(vectors, names)
+    Path(folder, "meta/info.json").write_text(json.dumps(info))
+    return folder
+
+
+def test_lerobot_sets_are_joined_by_their_joints_names():
+    sojourn.convert(robot("b", ("knee", "hip")), "c")
+    recording = read_recording([robot("a"), "b", "c"])
+    expected = np.tile(OBS[:9], (3, 1))
+    np.testing.assert_equal(recording.obs, {"state": expected, "velocity": -expected})
+    np.testing.assert_array_equal(recording.actions, expected / 2)
+
+
+def test_lerobots_other_encodings_of_the_action_are_left():
+    path = robot("droid", more={"action.joint_position": list(OBS[:9]), "action.grip": REWARDS})
+    recording = read_recording(path)
+    np.testing.assert_array_equal(recording.actions, OBS[:9] / 2)
+    assert "action.joint_position, action.grip" in recording.about.notes[0]
+    assert read_recording(path, action="action.*").actions.shape == (9, 3)
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_lerobot_reads_only_the_episodes_that_it_lists(version):
+    recording = read_recording(robot("set", listed=[0, 2], version=version))
+    np.testing.assert_array_equal(recording.obs["state"], OBS[[0, 1, 2, 6, 7, 8]])
+    assert (recording.ids.tolist(), recording.about.problems) == ([0, 2], [])
+
+
+def test_lerobot_skips_text_and_keeps_a_field_called_next():
+    more = {"observation.task": ["lift"] * 9, "observation.next_state": list(OBS[2:])}
+    recording = read_recording(robot("set", more=more))
+    assert list(recording.obs) == ["next_state", "state", "velocity"]
+    assert "no numbers are skipped: observation.task" in recording.about.notes[0]
+
+
+def test_an_intact_file_is_not_called_damaged():
+    Path(robot("set"), "meta/info.json").write_text('{"codebase_version": "v2.1"}')
+    with pytest.raises(sojourn.InputError, match=r"not laid out as .* lacks 'data_path'"):
+        read_recording("set")
 
 
 @pytest.mark.parametrize("suffix", ["npz", "csv", "parquet"])

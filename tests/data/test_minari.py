@@ -77,6 +77,22 @@ def test_a_downloaded_data_set_goes_by_its_id():
         assert sojourn.inspect("lab/played-v0").episodes == 2
 
 
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_a_field_called_next_is_no_successor(storage):
+    obs = {"piece": np.float32([[0], [1], [2]]), "next_piece": np.float32([[1], [2], [0]])}
+    flags = {"terminations": [False, True], "truncations": [False, False]}
+    minari.create_dataset_from_buffers(
+        "tetris-v0",
+        [EpisodeBuffer(observations=obs, actions=[0, 1], rewards=[0, 1], **flags)],
+        observation_space=gymnasium.spaces.Dict(dict.fromkeys(obs, Box(0, 9, (1,)))),
+        action_space=Discrete(2),
+        data_format=storage,
+    )
+    recording = read_recording("tetris-v0", time_limit=2)
+    np.testing.assert_equal(recording.obs, {name: array[:2] for name, array in obs.items()})
+    assert recording.ends.tolist() == [End.TERMINAL]
+
+
 def test_text_is_skipped_with_a_note():
     obs = {"mission": ["go", "go", "stop"], "place": np.float32([[0], [1], [2]])}
     flags = {"terminations": [False, True], "truncations": [False, False]}

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from sojourn.core.spaces import DiscreteActions
 from sojourn.data.demonstrations import Demonstrations, in_chunks
 from sojourn.data.fitting import settle_spaces
 from sojourn.data.reader import read_recording
+from sojourn.data.team_files import write_team
 from tests.toys import corridor, plain_spaces
 
 
@@ -71,12 +73,70 @@ def test_an_ambiguous_done_column_is_asked_about():
         assert read_recording(data, ends=ends).terminated.sum() == terminated
 
 
+@pytest.mark.parametrize("time_limit", [None, 20])
+@pytest.mark.parametrize("flag", ["terminated", "terminations", "is_terminal"])
+def test_a_flag_called_terminated_is_believed(flag, time_limit):
+    data = episodes(*[20] * 6, flag=flag)
+    columns = {"obs": data["observations"][:, 0], flag: data[flag]}
+    np.savez("log.npz", **data)
+    sojourn.convert(data, "converted.npz")
+    never_cut = data | {"truncated": 0 * data[flag]}
+    for source in (data, "log.npz", "converted.npz", pa.table(columns), never_cut):
+        recording = read_recording(source, time_limit)
+        assert (recording.terminated.sum(), recording.about.doubt) == (6, None)
+
+
+@pytest.mark.parametrize("flag", ["terminals", "dones"])
+def test_a_final_reward_shows_that_the_task_ended_episodes_of_one_length(flag):
+    data = episodes(*[20] * 6, flag=flag)
+    assert not read_recording(data).terminated.any()
+    data["rewards"][19::20] = 0  # a filler
+    assert not read_recording(data).terminated.any()
+    data["rewards"][19::20] = 10.7
+    recording = read_recording(data)
+    assert (recording.terminated.sum(), recording.about.doubt) == (6, None)
+
+
+def test_terminals_are_believed_where_dones_differ_from_them():
+    data = episodes(20, 20, 20, flag="dones") | {"terminals": np.isin(np.arange(60), [19, 39])}
+    assert read_recording(data).terminated.sum() == 2
+
+
+@pytest.mark.parametrize(("length", "asks"), [(1000, False), (137, False), (50, False), (20, True)])
+def test_long_episodes_of_one_length_are_plainly_timed_out(length, asks):
+    recording = read_recording(episodes(*[length] * 3, flag="dones"))
+    assert (recording.terminated.sum(), bool(recording.about.doubt)) == (0, asks)
+
+
+def test_a_field_whose_name_has_next_in_it_is_kept():
+    data = episodes(3, 4)
+    fields = {"piece": data["observations"], "next_piece": data.pop("next_observations")}
+    recording = read_recording(data | {"observations": fields})
+    np.testing.assert_equal(recording.obs, fields)
+
+
+@pytest.mark.parametrize("path", ["team", "team.npz"])
+def test_a_teams_data_is_named_as_such(path):
+    own = read_recording(episodes(3)), plain_spaces().actions
+    write_team({"left": own, "right": own}, Path(path))
+    with pytest.raises(InputError, match=r"a team's data, for left, right.*coordinate --demos"):
+        sojourn.offline(path)
+    if path == "team":
+        assert len(read_recording("team/left")) == 3
+
+
 def test_an_unfinished_tail_and_a_gap_are_cuts():
     data = {key: np.delete(value, [2, 3, 9], axis=0) for key, value in episodes(10).items()}
     recording = read_recording(data)
     assert recording.lengths.tolist() == [2, 5]
     assert not recording.terminated.any()
     assert len(recording.about.notes) == 2
+
+
+def test_a_cut_is_seen_under_a_large_offset():
+    data = {key: np.delete(value, 4, axis=0) for key, value in episodes(10).items()}
+    data |= {key: 1e9 + data[key] for key in ("observations", "next_observations")}
+    assert read_recording(data).lengths.tolist() == [4, 5]
 
 
 def test_shuffled_rows_keep_their_own_successors():

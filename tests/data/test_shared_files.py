@@ -36,6 +36,20 @@ def test_counts_and_returns_hold_before_and_after_converting(shared, name):
         assert figures == pytest.approx(FILES[name], abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "steps"),
+    [
+        ("opolo/humanoid.npz", {}, 1000),
+        ("dm_control/walker_walk.npz", {}, 3003),
+        ("pusht/pusht_human.npz", {}, 25_650),
+        ("double_pendulum/sysid_c1.parquet", {"obs": "*_meas?", "action": "tau_con*"}, 45_970),
+        ("tclab/mimo_steps_1s.csv", {"obs": "Temp*,Set*", "action": "Heater*"}, 599),
+    ],
+)
+def test_contacts_and_hardware_logs_lose_no_rows(shared, name, options, steps):
+    assert len(read_recording(shared / name, **options)) == steps
+
+
 def test_a_bare_array_asks_for_its_columns(shared):
     path = shared / "classic" / "mountaincar_human.npy"
     with pytest.raises(sojourn.InputError, match=r"--obs.*--action"):

@@ -1,11 +1,14 @@
 """Rows as a format holds them, and the checks that make them a recording."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.data.columns import entries_of
+from sojourn.data.reading import Reading
 from sojourn.data.recording import (
     About,
     End,
@@ -19,6 +22,7 @@ from sojourn.data.recording import (
     shapes,
     take,
 )
+from sojourn.data.screening import outlying_steps
 
 BLOCK = 2**20
 """Numbers that are checked at a time, so that no check doubles the memory."""
@@ -99,7 +103,7 @@ def as_flag(key: str, array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).astype(bool, copy=False)
 
 
-def assemble(log: Log, *, drop_invalid: bool) -> Recording:
+def assemble(log: Log, reading: Reading) -> Recording:
     """Check a log, and find each episode's last successor. The log is used up."""
     _check_counts(log)
     if not log.ends[-1]:
@@ -107,7 +111,9 @@ def assemble(log: Log, *, drop_invalid: bool) -> Recording:
     marked = log.last_steps
     ids = episode_of_each(log.ends[marked]) if log.ids is None else log.ids
     known, finals = _last_successors(log)
-    invalid = _invalid_rows(log, known, finals, drop=drop_invalid)
+    invalid = _invalid_rows(log, known, finals, drop=reading.drop_invalid)
+    if not reading.keep_outliers:
+        invalid |= outlying_steps(log, known, finals, drop=reading.drop_invalid)
     if invalid.any():
         known, finals = _drop(log, invalid, known, finals)
     last = np.flatnonzero(log.ends)
@@ -186,6 +192,10 @@ def _not_continued(log: Log) -> np.ndarray:
     def differ(following: np.ndarray, stated: np.ndarray) -> np.ndarray:
         # Rounded alike, in case only one of the two was saved in single precision.
         unequal = following.astype("f4", copy=False) != stated.astype("f4", copy=False)
+        if following.dtype == stated.dtype == np.float64:  # a large offset hides changes from that
+            with np.errstate(invalid="ignore", over="ignore"):
+                least = 1e-3 * following.std(0) + 1e-10 * abs(following)
+                unequal |= abs(following - stated) > least
         return unequal & np.isfinite(following)
 
     found = np.zeros(len(log.ends), bool)
@@ -206,11 +216,16 @@ def _rows_where(test: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndar
 def _invalid_rows(log: Log, known: np.ndarray, finals: Fields, *, drop: bool) -> np.ndarray:
     """Steps with NaN or infinity in them, which are an error unless they may be dropped."""
     invalid, columns = np.zeros(len(log.ends), bool), log.about.columns
+
+    def observed(key: str, fields: Fields, steps: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+        for field_name, (label, array) in zip(fields, named(key, fields), strict=True):
+            yield label, array, steps, entries_of(field_name, columns.obs)
+
     arrays = [
-        *((key, array, None, columns.obs) for key, array in named("observations", log.obs)),
+        *observed("observations", log.obs, None),
         ("actions", log.actions, None, columns.actions),
         ("rewards", log.rewards, None, ()),
-        *((key, array, known, columns.obs) for key, array in named("next_observations", finals)),
+        *observed("next_observations", finals, known),
     ]
     for key, array, steps, names in arrays:
         if array is None or array.dtype.kind != "f":
@@ -227,6 +242,11 @@ def _invalid_rows(log: Log, known: np.ndarray, finals: Fields, *, drop: bool) ->
                 f"({log.where(bad[0])}; {len(bad)} in all). Fill in or repair those cells, or pass "
                 "--drop-invalid to leave them out."
             )
+    if invalid.any():
+        log.about.problems.append(
+            f"{invalid.sum():,} rows with NaN, a blank or another invalid value were dropped, the "
+            f"first at {log.where(int(invalid.argmax()))}. No transition spans them."
+        )
     return invalid
 
 
@@ -234,11 +254,7 @@ def _drop(
     log: Log, invalid: np.ndarray, known: np.ndarray, finals: Fields
 ) -> tuple[np.ndarray, Fields]:
     if invalid.all():
-        raise InputError("every row holds NaN, a blank or infinity. Leave that column out.")
-    log.about.problems.append(
-        f"{invalid.sum():,} rows with NaN, a blank or infinity were dropped, the first at "
-        f"{log.where(int(invalid.argmax()))}. No transition spans them."
-    )
+        raise InputError("every row holds NaN, a blank or an invalid value. Leave that column out.")
     kept, closes = np.flatnonzero(~invalid), closes_episode(log.ends)
     episode = episode_of_each(log.ends)[kept]
     goes_on = np.append(episode[1:] == episode[:-1], False)

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import json
 import math
 import os
 import re
@@ -18,12 +19,13 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.files import first_bytes, paths_in
+from sojourn.data.alignment import settle_alignment
 from sojourn.data.ends import settle_ends
 from sojourn.data.formats import d3rlpy, minari, robomimic
-from sojourn.data.formats.arrays import read_arrays
-from sojourn.data.formats.stores import DictStore, Hdf5Store, NpzStore, npy_layout
+from sojourn.data.formats.arrays import holds_a_team, read_arrays
+from sojourn.data.formats.stores import DictStore, Hdf5Store, NpzStore, npy_layout, read_npy
 from sojourn.data.log import Log, assemble
-from sojourn.data.names import natural
+from sojourn.data.names import listing, natural
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About, End, Recording, concatenate
 
@@ -32,7 +34,12 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow", ".feather", ".npz", ".npy", ".h5", ".hdf5")
 """The files that are read from a folder. A file that is named may be called anything."""
-_DAMAGE = (BadZipFile, csv.Error, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError)
+TEAM_MARK = "team.json"
+"""Tells a folder of agents from a folder of one agent's episodes."""
+_DAMAGE = (BadZipFile, csv.Error, zlib.error, EOFError, OSError, json.JSONDecodeError)
+"""What libraries raise when they cannot decode a file's bytes."""
+_UNEXPECTED = (LookupError, NotImplementedError, TypeError, ValueError)
+"""What an intact file causes when it does not hold what its format promises."""
 
 
 def read_recording(data: Any, time_limit: float | None = None, **options: Any) -> Recording:
@@ -49,12 +56,14 @@ def read_recording(data: Any, time_limit: float | None = None, **options: Any) -
             recording = replace(concatenate(parts), name=name)
     else:
         with _blaming("the data"):
-            recording = assemble(_from_memory(data, reading), drop_invalid=reading.drop_invalid)
+            recording = assemble(_from_memory(data, reading), reading)
     actions, columns = recording.actions, recording.about.columns
     # A table's 1 and 1.0 are the same to whoever saved it.
     if actions is not None and len(columns.actions) == 1 and not (actions % 1).any():
         recording = replace(recording, actions=actions.astype(np.int64))
-    return settle_ends(recording, time_limit, reading.ends)
+    if time_limit and reading.alignment == "after" and not recording.about.alignment_unknown:
+        time_limit -= 1  # a table has already lost each episode's first step
+    return settle_alignment(settle_ends(recording, time_limit, reading.ends), reading.alignment)
 
 
 def _locate(data: str) -> list[Path]:
@@ -66,6 +75,10 @@ def _locate(data: str) -> list[Path]:
         path = downloaded
     if path.is_file() or (path.is_dir() and is_data_set(path)):
         return [path]
+    if (path / TEAM_MARK).is_file():
+        agents = sorted((each.name for each in path.iterdir() if each.is_dir()), key=natural)
+        example = path / next(iter(agents), "AGENT")
+        raise InputError(f"In {path}: {holds_a_team(agents)} give its folder, such as {example}.")
     if path.is_dir():
         found = [each for each in path.iterdir() if each.suffix.lower() in SUFFIXES]
     else:
@@ -73,6 +86,11 @@ def _locate(data: str) -> list[Path]:
     # Hidden files, and Office's lock files, are no one's logs.
     found = [each for each in found if not each.name.startswith((".", "~$"))]
     if not (found := [each for each in found if each.is_file() or is_data_set(each)]):
+        if path.is_dir() and (sets := [each.name for each in path.iterdir() if is_data_set(each)]):
+            raise InputError(
+                f"{path} holds the data sets {listing(sorted(sets))}. Give one of them, or "
+                f"'{path / '*'}' for all. If they are a team's, pass it to `coordinate --demos`."
+            )
         problem = f"holds no file that ends in {', '.join(SUFFIXES)}" if path.is_dir() else ""
         raise InputError(
             f"{path} {problem or 'does not exist'}. Give a file, a data set's folder, a folder of "
@@ -92,11 +110,18 @@ def _blaming(name: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"In {name}: {error}") from None
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"In {name}: cannot open {error.filename}: {error.strerror}.") from error
     except _DAMAGE as error:
+        raise InputError(
+            f"{name} cannot be read, so it may be truncated or damaged ({error}). "
+            "Copy or save it again."
+        ) from error
+    except _UNEXPECTED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{name} cannot be read, so it may be truncated or damaged ({cause}). "
-            "Copy or save it again."
+            f"{name} is not laid out as Sojourn expects ({cause}). Pick what to read with --obs "
+            "and --action, or save it as plain arrays or a table of numbers."
         ) from error
 
 
@@ -107,7 +132,7 @@ def _read_path(path: Path, reading: Reading) -> Recording:
         unflagged = len(log.ends) and log.ends[-1] in (0, End.UNFINISHED)
         if reading.several_files and unflagged and not log.ends[:-1].any():
             log.ends[-1] = End.TIMEOUT  # the file is the episode
-        return replace(assemble(log, drop_invalid=reading.drop_invalid), name=str(path))
+        return replace(assemble(log, reading), name=str(path))
 
 
 def _from_file(path: Path, signature: bytes, reading: Reading) -> Log:
@@ -142,8 +167,9 @@ def _open_sheet(path: Path, signature: bytes, reading: Reading) -> "Sheet":
     if signature.startswith(b"\x93NUMPY"):
         with path.open("rb") as file:
             shape, dtype = npy_layout(file, "it")
-        reading.claim(math.prod(shape) * dtype.itemsize)
-        return Sheet.of_array(np.load(path, allow_pickle=False))
+            reading.claim(math.prod(shape) * dtype.itemsize)
+            file.seek(0)
+            return Sheet.of_array(read_npy(file))
     if signature.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")):
         about = About("Parquet" if signature.startswith(b"PAR1") else "Arrow")
         return Sheet(about, column_names(path), lambda names: read_columns(path, names, reading))

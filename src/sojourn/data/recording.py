@@ -1,6 +1,7 @@
 """Recorded episodes, checked and laid end to end."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.spaces import Columns
+from sojourn.data.columns import entries_of, find_columns
+from sojourn.data.names import listing
 
 Fields = dict[str, np.ndarray]
 """Observation arrays by field name. A plain array has the name ""."""
@@ -202,6 +205,7 @@ def concatenate(parts: Sequence[Recording]) -> Recording:
         first.about,
         notes=_pooled((part.name, part.about.notes) for part in parts),
         problems=_pooled((part.name, part.about.problems) for part in parts),
+        alignment_unknown=all(part.about.alignment_unknown for part in parts),
     )
     arrays = {name: joined(name) for name in vars(first) if name not in ("about", "name")}
     return Recording(**arrays, about=about)
@@ -209,46 +213,64 @@ def concatenate(parts: Sequence[Recording]) -> Recording:
 
 def _arranged_like(first: Recording, part: Recording) -> Recording:
     """Columns are matched by name, in whatever order a file has them."""
+    with suppress(InputError):  # the error below shows both files' columns
+        part = arranged(part, first.about.columns)
     if _contents(part) != _contents(first):
         raise InputError(
             f"{part.name} holds {_contents(part)}, but {first.name} holds {_contents(first)}. "
             "Name only files that belong together, as in 'logs/run_*.csv'."
         )
-    return arranged(part, first.about.columns)
+    return part
 
 
 def places_of(wanted: Sequence[str], names: Sequence[str]) -> Any:
-    """The index that puts `names` in the order of `wanted`, if they are the same names."""
-    reordered = wanted != names and sorted(wanted) == sorted(names)
-    return [names.index(name) for name in wanted] if reordered else slice(None)
+    """The index that puts a log's `names` in the order of `wanted`."""
+    try:
+        places = find_columns(wanted, names)
+    except InputError as error:
+        raise InputError(f"The log and the policy have different columns: {error}") from None
+    return slice(None) if places is None else places
 
 
 def arranged(recording: Recording, wanted: Columns) -> Recording:
-    """With its columns in the order of `wanted`, wherever the two have the same names."""
+    """With its columns in the order of `wanted`, and under those names."""
+    columns, notes = recording.about.columns, list(recording.about.notes)
 
-    columns = recording.about.columns
-    obs, action = map(places_of, wanted, columns)
-    columns = Columns(
-        *(
-            wanted[at] if isinstance(places, list) else columns[at]
-            for at, places in enumerate((obs, action))
-        )
-    )
-    return replace(
-        recording,
-        obs=take(recording.obs, (..., obs)),
-        finals=take(recording.finals, (..., obs)),
-        actions=None if recording.actions is None else recording.actions[..., action],
-        about=replace(recording.about, columns=columns),
-    )
+    def matched(theirs: tuple[str, ...], ours: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+        try:
+            places = find_columns(theirs, ours)
+        except InputError as error:
+            raise InputError(
+                f"{recording.name} should have the columns {listing(theirs)}, but {error}"
+            ) from None
+        if places is not None:
+            return (slice(None) if places == sorted(places) else places), theirs
+        if len(ours) == len(theirs) > 0:
+            notes.append(f"Columns {listing(ours)} are taken for {listing(theirs)}, in that order.")
+        return slice(None), ours
+
+    obs, finals = {}, {}
+    obs_names: list[str] = []
+    for name, array in recording.obs.items():
+        order, names = matched(entries_of(name, wanted.obs), entries_of(name, columns.obs))
+        obs[name], finals[name] = array[..., order], recording.finals[name][..., order]
+        obs_names.extend(names)
+    order, action_names = matched(wanted.actions, columns.actions)
+    actions = None if recording.actions is None else recording.actions[..., order]
+    about = replace(recording.about, columns=Columns(tuple(obs_names), action_names), notes=notes)
+    return replace(recording, obs=obs, finals=finals, actions=actions, about=about)
 
 
 def _contents(part: Recording) -> str:
-    columns = part.about.columns
-    held = [f"observations {', '.join(sorted(columns.obs)) or shapes(part.obs)}"]
+    columns, plain = part.about.columns, "" in part.obs
+    held = [f"observations {', '.join(columns.obs) or shapes(part.obs)}"]
+    if columns.obs and not plain:  # images have no columns
+        held.append(f"fields {shapes(part.obs)}")
     if part.actions is not None:
-        held.append(f"actions {', '.join(sorted(columns.actions)) or part.actions.shape[1:]}")
-    return "; ".join(held + ["rewards"] * (part.rewards is not None))
+        held.append(f"actions {', '.join(columns.actions) or part.actions.shape[1:]}")
+    if part.rewards is not None:
+        held.append("rewards")
+    return "; ".join(held)
 
 
 def _pooled(remarks: Iterable[tuple[str, list[str]]], most: int = 12) -> list[str]:

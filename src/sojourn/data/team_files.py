@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +14,12 @@ from zipfile import BadZipFile, ZipFile
 from sojourn.core.errors import InputError
 from sojourn.core.files import paths_in, replacing_folder
 from sojourn.core.spaces import Actions
+from sojourn.data.formats.arrays import agents_among, could_be_agents
 from sojourn.data.names import natural
-from sojourn.data.reader import SUFFIXES, agents_of_table, is_data_set, read_recording
+from sojourn.data.reader import SUFFIXES, TEAM_MARK, agents_of_table, is_data_set, read_recording
 from sojourn.data.recording import Recording
 from sojourn.data.writer import npz_arrays, write_npz, write_recording
 
-MARK = "team.json"
-"""Tells a folder of agents from a folder of one agent's episodes."""
 LAYOUTS = (
     "Give a folder with a file or data set named after each agent, a table with an `agent` column, "
     "an npz file with arrays like agent_0/observations, or a dict of data by agent."
@@ -53,11 +52,11 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     """
     if isinstance(data, Mapping):
         nested = all(isinstance(own, Mapping) or paths_in(own) for own in data.values())
-        keyed = nested and (certain or _could_be_agents(data))
+        keyed = nested and (certain or could_be_agents(data))
         return {str(name): (own, None) for name, own in data.items() if keyed}
     paths = [Path(path).expanduser() for path in paths_in(data)]
     if len(paths) == 1 and paths[0].is_dir() and not is_data_set(paths[0]):
-        certain |= (paths[0] / MARK).exists()
+        certain |= (paths[0] / TEAM_MARK).exists()
         paths = [path for path in paths[0].iterdir() if not path.name.startswith((".", "~$"))]
         paths = [path for path in paths if path.is_dir() or path.suffix.lower() in SUFFIXES]
     elif len(paths) <= 1:
@@ -75,19 +74,12 @@ def agents_in(data: Any, *, certain: bool) -> dict[str, tuple[Any, str | None]]:
     return {name: (named[name], None) for name in sorted(named, key=natural) if certain}
 
 
-def _could_be_agents(names: Collection[Any]) -> bool:
-    return len(names) > 1 and not {"obs", "observation", "observations"} & set(names)
-
-
 def _named_within(source: Any, *, certain: bool) -> list[str]:
     with suppress(BadZipFile, OSError, AttributeError, TypeError), ZipFile(source) as archive:
-        keys = [name.split("/") for name in archive.namelist()]
-        names = dict.fromkeys(key[0] for key in keys)
-        observers = {key[0] for key in keys if key[1:] and key[1].startswith("obs")}
-        keyed = all(key[1:] for key in keys) and (
-            certain or (_could_be_agents(names) and observers == set(names))
-        )
-        return list(map(unquote, names)) if keyed else []
+        keys = archive.namelist()
+        if certain and all("/" in key for key in keys):
+            return list(dict.fromkeys(unquote(key.partition("/")[0]) for key in keys))
+        return list(map(unquote, agents_among(keys)))
     return agents_of_table(source) if certain else []
 
 
@@ -102,4 +94,4 @@ def write_team(recordings: Mapping[str, tuple[Recording, Actions]], path: Path) 
     with replacing_folder(path) as folder:
         for name, own in safe.items():
             write_recording(*own, folder / name)
-        (folder / MARK).write_text(json.dumps({"agents": list(recordings)}))
+        (folder / TEAM_MARK).write_text(json.dumps({"agents": list(recordings)}))

@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.files import replacing
-from sojourn.core.gymnasium_spaces import fields_of
+from sojourn.core.gymnasium_spaces import fields_of, space_of
 from sojourn.core.observations import nest, path_of
 from sojourn.core.spaces import Actions, DiscreteActions
 from sojourn.data.formats.minari_writer import write_minari
-from sojourn.data.recording import Recording, named, successors
+from sojourn.data.recording import End, Recording, named, successors
 
 
 def write_recording(recording: Recording, actions: Actions | None, path: Path) -> list[str]:
@@ -40,6 +40,10 @@ def npz_arrays(recording: Recording) -> dict[str, Any]:
         "terminals": recording.terminated,
         "timeouts": recording.truncated,
     }
+    terminal = recording.ends == End.TERMINAL
+    if terminal.all() and (recording.lengths == recording.lengths.max()).sum() > 1:
+        # With no timeout beside them, `terminals` at a time limit would be taken for timeouts.
+        arrays["terminated"] = recording.terminated
     if recording.has_final.all():
         following = {
             name: successors(obs, recording.finals[name], recording.last_rows)
@@ -66,13 +70,11 @@ def _with_spaces(recording: Recording, actions: Actions | None) -> Recording:
     acted: spaces.Space[Any]
     if actions is None or recorded is None:
         acted = spaces.Box(0, 0, (0,))
-    elif isinstance(actions, DiscreteActions):
-        acted = spaces.Discrete(actions.size, start=actions.start)
-        recorded = recorded.reshape(-1).astype(np.int64, copy=False)
     else:
-        low, high = np.array([actions.low, actions.high], actions.dtype).reshape(2, *actions.shape)
-        acted = spaces.Box(low, high, dtype=low.dtype.type)
-        recorded = recorded.reshape(-1, *actions.shape)
+        acted = space_of(actions)
+        recorded = recorded.reshape(-1, *acted.shape or ())
+        if isinstance(actions, DiscreteActions):
+            recorded = recorded.astype(acted.dtype, copy=False)
     declared = recording.about.declared._replace(observation_space=observed, action_space=acted)
     return replace(recording, actions=recorded, about=replace(recording.about, declared=declared))
 

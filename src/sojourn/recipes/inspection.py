@@ -11,6 +11,7 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.observations import IMAGE_SIDE
 from sojourn.core.spaces import DiscreteActions
+from sojourn.data.columns import entries_of
 from sojourn.data.fitting import (
     check_actions,
     check_observations,
@@ -131,7 +132,7 @@ def _constants(recording: Recording) -> list[str]:
             # Nearly every entry varies within a few rows, so few need a pass over them all.
             suspects = np.flatnonzero((array[:: len(array) // 1000 + 1] == array[0]).all(0))
             constant = [at for at in suspects if (array[:, at] == array[0, at]).all()]
-            columns = recording.about.columns.obs
+            columns = entries_of(field, recording.about.columns.obs)
             names += [columns[at] if columns else f"{field}[{at}]" for at in constant]
     remark = f"These observations never change, so a policy ignores them: {listing(names)}."
     return [remark] * bool(names)

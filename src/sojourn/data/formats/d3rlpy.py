@@ -1,5 +1,6 @@
-"""d3rlpy's three HDF5 layouts."""
+"""d3rlpy's four HDF5 layouts."""
 
+import math
 import re
 
 import numpy as np
@@ -8,25 +9,30 @@ from sojourn.core.errors import InputError
 from sojourn.data.formats.arrays import array_roles, as_log
 from sojourn.data.formats.stores import Hdf5Store
 from sojourn.data.log import Log, agreed_lengths, as_flag, boundaries_after, mark_ends
-from sojourn.data.recording import About, End
+from sojourn.data.names import Roles
+from sojourn.data.recording import About, End, Fields
 
 
 def is_d3rlpy(store: Hdf5Store) -> bool:
-    return "discrete_action" in store.keys or {"columns", "num_episodes"} <= set(store.keys)
+    keys = set(store.keys)
+    counts_episodes = "columns" in keys and bool({"num_episodes", "total_size"} & keys)
+    return "discrete_action" in keys or counts_episodes
 
 
 def read_d3rlpy(store: Hdf5Store) -> Log:
     version = None
     if "version" in store.keys and store.layout("version")[0] == ():
         version = store.file["version"].asstr()[()]
-    if version not in (None, "1.0", "2.1"):
+    if version not in (None, "1.0", "2.0", "2.1"):
         raise InputError(
-            f"it has d3rlpy's format version {version}, and Sojourn reads 1.0, 2.1 and files "
+            f"it has d3rlpy's format version {version}, and Sojourn reads 1.0, 2.0, 2.1 and files "
             "with no version. Upgrade Sojourn, or save it with d3rlpy 2.x."
         )
     about = About(f"d3rlpy {version or 'without a version'}")
-    if version == "2.1":
+    if "num_episodes" in store.keys:
         return _read_episodes(store, about)
+    if "total_size" in store.keys:
+        return _read_stacked(store, about)
     roles = array_roles(store.keys, store.reading)
     marks = [key for key in ("terminals", "episode_terminals") if key in store.keys]
     arrays = store.read(list(dict.fromkeys(roles.used + marks)))
@@ -68,8 +74,25 @@ def _read_episodes(store: Hdf5Store, about: About) -> Log:
     arrays, lengths = {}, {}
     for name in roles.used:
         arrays[name], lengths[name] = store.gather([members[name].format(i) for i in range(count)])
+    return _log(about, roles, arrays, lengths)
+
+
+def _read_stacked(store: Hdf5Store, about: About) -> Log:
+    """Version 2.0 stacks episodes of one length along a first axis."""
+    members = {re.sub(r"_(\d+)$", r"/\1", key): key for key in store.keys}
+    roles = array_roles(list(members), store.reading)
+    arrays, lengths = {}, {}
+    for name in roles.used:
+        stacked = store.read_one(members[name])
+        arrays[name] = stacked.reshape(-1, *stacked.shape[2:])
+        lengths[name] = np.full(len(stacked), math.prod(stacked.shape[1:2]))
+    return _log(about, roles, arrays, lengths)
+
+
+def _log(about: About, roles: Roles, arrays: Fields, lengths: dict[str, np.ndarray]) -> Log:
+    """`terminated` has one value for each episode."""
     lengths.pop("terminated")
     boundaries = boundaries_after(agreed_lengths(lengths))
-    terminals = boundaries.copy()
-    terminals[boundaries] = as_flag("terminated", arrays["terminated"])
-    return as_log(about, roles, arrays, mark_ends({"terminated": terminals}, boundaries))
+    terminated = boundaries.copy()
+    terminated[boundaries] = as_flag("terminated", arrays["terminated"])
+    return as_log(about, roles, arrays, mark_ends({"terminated": terminated}, boundaries))

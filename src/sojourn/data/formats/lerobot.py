@@ -11,13 +11,21 @@ import pyarrow as pa
 
 from sojourn.core.errors import InputError
 from sojourn.core.spaces import Columns
-from sojourn.data.formats.arrays import as_log, in_order
-from sojourn.data.formats.arrow import column_names, decode_images, read_columns, shards, to_array
+from sojourn.data.columns import qualified
+from sojourn.data.formats.arrays import as_log, in_order, refuse_table_options, width
+from sojourn.data.formats.arrow import (
+    column_names,
+    decode_images,
+    is_list,
+    read_columns,
+    shards,
+    to_array,
+)
 from sojourn.data.log import Log, as_flag
-from sojourn.data.names import assign_roles, listing, natural
+from sojourn.data.names import Roles, assign_roles, listing, natural
 from sojourn.data.ordering import find_episodes
 from sojourn.data.reading import Reading
-from sojourn.data.recording import About, End, closes_episode
+from sojourn.data.recording import About, End, Fields, closes_episode
 
 NEWEST = 3
 ENDS = {
@@ -34,6 +42,7 @@ def is_lerobot(folder: Path) -> bool:
 
 
 def read_lerobot(folder: Path, reading: Reading) -> Log:
+    refuse_table_options(reading)
     info, paths = _contents(folder)
     about, features = About(f"LeRobot {info['codebase_version']}"), info["features"]
     kinds = {
@@ -46,8 +55,17 @@ def read_lerobot(folder: Path, reading: Reading) -> Log:
     if images and not reading.obs:
         about.notes.append(f"Images are skipped unless --obs names them: {listing(images)}.")
     skipped = videos if reading.obs else videos + images
-    roles = assign_roles([name for name in column_names(paths[0]) if name not in skipped], reading)
-    table = pa.concat_tables(read_columns(path, roles.used, reading) for path in paths)
+    names = [name for name in column_names(paths[0]) if name not in skipped]
+    roles, listed = _roles(names, reading, about), _listed_episodes(folder, reading)
+    table, unlisted = _read_tables(paths, roles.used, listed, reading)
+    if unlisted:
+        about.notes.append(
+            f"Episodes that its metadata does not list are skipped: {listing(map(str, unlisted))}."
+        )
+    features_read = [name for name in roles.obs + roles.action if name not in images]
+    if text := [name for name in features_read if not _holds_numbers(table[name].type)]:
+        about.notes.append(f"Features that hold no numbers are skipped: {listing(text)}.")
+        roles = _without(roles, text)
     arrays = {
         name: decode_images((cell["bytes"].as_py() for cell in table[name]), len(table), reading)
         if name in images
@@ -64,17 +82,92 @@ def read_lerobot(folder: Path, reading: Reading) -> Log:
         if name := roles.flags.get(flag):
             ends[as_flag(name, arrays[name]) & last] = end
 
-    found, promised = last.sum(), info["total_episodes"]
+    found, promised = last.sum(), max(info["total_episodes"] - len(unlisted), len(listed or ()))
     if found < promised:
         about.problems.append(
             f"This is a partial copy: {found:,} of the {promised:,} episodes that it lists."
         )
-    about.columns = Columns(*(_names(features, keys, arrays) for keys in (roles.obs, roles.action)))
+    fields = in_order({key.removeprefix("observation."): arrays[key] for key in roles.obs})
+    keys = {key.removeprefix("observation."): key for key in roles.obs}
+    about.columns = Columns(
+        _names(features, {field: keys[field] for field in fields}, arrays),
+        _names(features, {key: key for key in roles.action}, arrays),
+    )
+    about.alignment_unknown = reading.alignment is not None  # the user may overrule the format
     log = as_log(about, replace(roles, next_obs=[]), arrays, ends)
     if roles.episode:
         log.ids = arrays[roles.episode[-1]].reshape(-1)[log.last_steps]
-    log.obs = in_order({name.removeprefix("observation."): x for name, x in log.obs.items()})
+    if len(fields) > 1:
+        log.obs = fields
     return log
+
+
+def _roles(names: list[str], reading: Reading, about: About) -> Roles:
+    """Beside `action`, a feature like `action.joint_position` is another encoding of it."""
+    roles = assign_roles(names, reading)
+    if reading.action or len(roles.action) < 2:
+        return roles
+    whole = [name for name in roles.action if name in ("action", "actions")][:1]
+    if not whole:
+        about.notes.append(
+            f"The action is {listing(roles.action)}, side by side. If those are encodings of one "
+            "action, pick one with --action."
+        )
+        return roles
+    others = [name for name in roles.action if name not in whole]
+    about.notes.append(f"`{whole[0]}` is the action. --action can name others: {listing(others)}.")
+    return replace(roles, action=whole)
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _holds_numbers(kind.storage_type)
+    return _holds_numbers(kind.value_type) if is_list(kind) else pa.types.is_primitive(kind)
+
+
+def _without(roles: Roles, text: list[str]) -> Roles:
+    obs, action = (
+        [name for name in each if name not in text] for each in (roles.obs, roles.action)
+    )
+    if not obs:
+        raise InputError(
+            f"its observations hold no numbers: {listing(text)}. Pick some with --obs."
+        )
+    return replace(roles, obs=obs, action=action)
+
+
+def _listed_episodes(folder: Path, reading: Reading) -> set[int] | None:
+    """The episodes that the metadata lists. Tools that remove an episode often leave its rows."""
+    if (path := folder / "meta" / "episodes.jsonl").is_file():
+        lines = filter(bytes.strip, path.read_bytes().splitlines())
+        return {json.loads(line)["episode_index"] for line in lines}
+    if paths := list(folder.glob("meta/episodes/*/*.parquet")):
+        columns = (read_columns(path, ["episode_index"], reading)[0] for path in paths)
+        return {index for column in columns for index in column.to_pylist()}
+    return None
+
+
+def _read_tables(
+    paths: list[Path], names: list[str], listed: set[int] | None, reading: Reading
+) -> tuple[pa.Table, list[int]]:
+    """The rows of the listed episodes, and the numbers of the others."""
+    if listed is None:
+        return pa.concat_tables(read_columns(path, names, reading) for path in paths), []
+    tables, unlisted = [], set()
+    for path in paths:
+        # LeRobot finds an episode's own file by the number in its name.
+        if own := re.fullmatch(r"episode_(\d+)", path.stem):
+            index = np.array([int(own[1])])
+        else:
+            index = to_array(read_columns(path, ["episode_index"], reading)[0], "episode_index")
+        others = set(np.unique(index).tolist()) - listed
+        unlisted |= others
+        if (kept := ~np.isin(index.reshape(-1), list(others))).any():
+            table = read_columns(path, names, reading)
+            tables.append(table if kept.all() else table.filter(kept))
+    if not tables:
+        raise InputError("none of the episodes that it lists is here. Download the data set whole.")
+    return pa.concat_tables(tables), sorted(unlisted)
 
 
 def _contents(folder: Path) -> tuple[dict[str, Any], list[Path]]:
@@ -96,9 +189,23 @@ def _contents(folder: Path) -> tuple[dict[str, Any], list[Path]]:
     return info, paths
 
 
-def _names(features: dict[str, Any], keys: list[str], arrays: dict[str, Any]) -> tuple[str, ...]:
-    """The names of a lone vector's entries, which may lie in a list within a list or a dict."""
-    names = features.get(keys[0], {}).get("names") if len(keys) == 1 else None
-    flat = np.ravel(list(names.values()) if isinstance(names, dict) else names or []).tolist()
-    fits = flat and arrays[keys[0]].shape[1:] == (len(set(flat)),)
-    return tuple(map(str, flat)) if fits else ()
+def _names(features: dict[str, Any], keys: dict[str, str], arrays: Fields) -> tuple[str, ...]:
+    """The names of the entries of some fields, given with their keys, if the data set has any."""
+    entries = {field: _entries(features.get(key, {}), arrays[key]) for field, key in keys.items()}
+    if len(keys) == 1 or not any(entries.values()):
+        return next(iter(entries.values()), ())
+    return tuple(
+        qualified(field, entry)
+        for field, key in keys.items()
+        if arrays[key].ndim <= 2
+        for entry in entries[field] or range(width(arrays[key]))
+    )
+
+
+def _entries(feature: dict[str, Any], array: np.ndarray) -> tuple[str, ...]:
+    """A vector's names may lie in lists within a list or a dict."""
+    names = feature.get("names") or []
+    groups = names.values() if isinstance(names, dict) else names
+    flat = [str(name) for group in groups for name in np.ravel(group)]
+    fits = array.ndim <= 2 and width(array) == len(flat) == len(set(flat))
+    return tuple(flat) if fits else ()

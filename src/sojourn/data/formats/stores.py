@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 from urllib.parse import unquote
 from zipfile import ZipFile
@@ -112,12 +113,27 @@ class NpzStore(Store):
 
     def _load(self, key: str) -> np.ndarray:
         with self._file.open(self._members[key]) as member:
-            return npy.read_array(member, allow_pickle=False)
+            return read_npy(member)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """NumPy calls a damaged file a ValueError, which would pass for an unexpected layout."""
+    try:
+        yield
+    except ValueError as error:
+        raise OSError(str(error)) from error
+
+
+def read_npy(file: IO[bytes]) -> np.ndarray:
+    with _decoding():
+        return npy.read_array(file, allow_pickle=False)
 
 
 def npy_layout(file: IO[bytes], what: str) -> Layout:
-    first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    with _decoding():
+        first = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
     if dtype.hasobject:
         raise InputError(f"{what} {PICKLED}. Save plain numeric arrays with numpy.savez.")
     return shape, dtype

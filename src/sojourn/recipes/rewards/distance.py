@@ -11,7 +11,7 @@ from sojourn.core.files import paths_in
 from sojourn.core.observations import nest, path_of
 from sojourn.core.settings import number
 from sojourn.data.reader import read_recording
-from sojourn.data.recording import Fields, successors, take
+from sojourn.data.recording import Fields, Recording, arranged, successors, take
 from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import read_reward
 from sojourn.recipes.options import ReadingOptions
@@ -23,10 +23,14 @@ TRANSITIONS, COMPANIONS = 2048, 128
 
 
 def as_function(reward: Any, gamma: float) -> RewardFunction:
-    reward = read_reward(reward) if paths_in([reward]) else reward
+    reward = _loaded(reward)
     if not callable(reward):
         raise InputError(f"A reward must be a path or a function, not {type(reward).__name__}.")
     return partial(reward, gamma=gamma) if isinstance(reward, Reward) else reward
+
+
+def _loaded(reward: Any) -> Any:
+    return read_reward(reward) if paths_in([reward]) else reward
 
 
 def shaped(reward: Any, potential: Callable[[Any], Any], gamma: float = 0.99) -> RewardFunction:
@@ -62,17 +66,26 @@ def epic(
         raise InputError(f"{recording.name} has too few transitions to compare rewards over.")
     rng = np.random.default_rng(seed)
     rows = rng.choice(known, min(TRANSITIONS, len(known)), replace=False)
+    companions = rng.integers(len(rows), size=(COMPANIONS, 2))
+    one, other = (
+        _canonical(as_function(each, gamma), *_steps_for(each, recording, rows), companions, gamma)
+        for each in map(_loaded, (first, second))
+    )
+    return float(np.linalg.norm(one - other) / 2)
+
+
+def _steps_for(
+    reward: Any, recording: Recording, rows: np.ndarray
+) -> tuple[Fields, np.ndarray | None, Fields, np.ndarray]:
+    """A saved reward gets its columns by name."""
+    if isinstance(reward, Reward):
+        recording = arranged(recording, reward.columns)
     following = {
         name: successors(array, recording.finals[name], recording.last_rows)[rows]
         for name, array in recording.obs.items()
     }
     actions = None if recording.actions is None else recording.actions[rows]
-    steps = take(recording.obs, rows), actions, following, recording.terminated[rows]
-    companions = rng.integers(len(rows), size=(COMPANIONS, 2))
-    one, other = (
-        _canonical(as_function(each, gamma), *steps, companions, gamma) for each in (first, second)
-    )
-    return float(np.linalg.norm(one - other) / 2)
+    return take(recording.obs, rows), actions, following, recording.terminated[rows]
 
 
 def _canonical(

@@ -15,7 +15,7 @@ from sojourn.data.fitting import NO_ACTIONS, implied_observations, settle_spaces
 from sojourn.data.judgements import read_comparisons, read_ranking
 from sojourn.data.names import compared_entries
 from sojourn.data.reader import read_recording
-from sojourn.data.recording import Recording, episode_of_each
+from sojourn.data.recording import Recording, arranged, episode_of_each
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
 from sojourn.recipes.design import design
@@ -50,18 +50,21 @@ def plan(
     **shape: Any,
 ) -> Plan:
     task = Task.optional(env, env_kwargs, max_episode_steps, simulator, dynamics)
+    if task:
+        task.uses_reward = False
     ask = None if comparisons is None else users_function(comparisons)
+    start = None if init is None else read_policy(init)
     recording, notes, columns = None, [], Columns()
     if data is not None:
         limit = task.horizon if task else None
         recording = read_recording(data, limit, states_only=states_only, **reading)
+        recording = arranged(recording, start.columns) if start else recording
         columns = recording.about.columns
     elif not (ask and task):
         raise InputError("Give DATA, or else --env and a function to ask as --comparisons.")
     default, reason = _choose(recording, task, ranking, comparisons)
     name, inferrer = configure("reward", method or default, settings, learner)
     _check_is_used(name, inferrer, ranking=ranking, comparisons=comparisons, init=init)
-    start = None if init is None else read_policy(init)
     blueprint = design(_spaces(recording, task, action_bounds, discrete), task, start, shape)
     compared = compared_entries(compare, blueprint.spaces.observations, columns.obs)
     evidence = Evidence(blueprint, None, task, compared, ask=ask)

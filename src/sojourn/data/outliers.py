@@ -1,0 +1,124 @@
+"""Finding the numbers that a logger wrote in place of a reading, such as -9999.
+
+Distance alone proves nothing, since crash penalties, contact forces and heavy tails are far out
+too. So a value must lie beyond a gap that parts it from the rest of its column, and must also be a
+usual error code, a value at which a noisy reading sticks, or a lone and enormous spike.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Role = Literal["observations", "actions", "rewards"]
+
+_NINES = [999, 999.9, 999.99, 999.25, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999]
+_FULL_SCALE = [2**15 - 1, 2**15, 2**16 - 1, 3276.7, 3276.8, 6553.5, 2**31 - 1, 2**32 - 1]
+CODES = np.array(_NINES + _FULL_SCALE, np.float32)
+"""With either sign. They are compared in single precision, as a file may hold them."""
+HUGE = 1e20
+"""From here up, any value counts as a code."""
+
+# Distances from the median, as multiples of the furthest among the rest of the column.
+CODE_GAP, ZERO_GAP, STUCK_GAP, SPIKE_GAP = 2, 5, 20, 200
+LARGE = 1e4
+"""The least size of a spike in an action, or in a reading that rests near 0 as a force does."""
+FEWEST_ROWS, FEWEST_FOR_NOISE, SAMPLE = 8, 50, 1000
+WIDEST = 256
+"""An array with several axes and more entries than this is an image or a map."""
+
+
+class Outliers(NamedTuple):
+    """The rows of one column that hold no reading, and the range of the other rows."""
+
+    column: int
+    rows: np.ndarray
+    low: float
+    high: float
+    coded: bool
+    """Whether all of them are usual error codes."""
+
+
+def find_outliers(array: np.ndarray, role: Role) -> Iterator[Outliers]:
+    """NaN and infinity are ignored."""
+    if array.dtype.itemsize == 1 or len(array) < FEWEST_ROWS:
+        return
+    if array.ndim > 2 and array[0].size > WIDEST:
+        return
+    table = array.reshape(len(array), -1)
+    for column in _suspects(table):
+        if found := _in_column(int(column), table[:, column].astype(float), role):
+            yield found
+
+
+def far_rows(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Those of the `allowed` rows whose values lie far beyond those of all the other rows."""
+    others = values[~allowed & np.isfinite(values)].astype(float)
+    if not len(others):
+        return np.zeros_like(allowed)
+    low, high = others.min(), others.max()
+    return allowed & (abs(values - (low + high) / 2) > ZERO_GAP * (high - low) / 2) & (high > low)
+
+
+def is_code(values: np.ndarray) -> np.ndarray:
+    sizes = abs(values.astype(float))
+    return (sizes >= HUGE) | np.isin(np.minimum(sizes, HUGE).astype(np.float32), CODES)
+
+
+def _suspects(table: np.ndarray) -> np.ndarray:
+    """The columns whose extremes deserve a closer look. Most have none, and need no sorting."""
+    extremes = np.array([np.fmin.reduce(table), np.fmax.reduce(table)], float)
+    sample = np.sort(table[:: len(table) // SAMPLE + 1].astype(float), axis=0)
+    low, middle, high = sample[[len(sample) // 4, len(sample) // 2, len(sample) * 3 // 4]]
+    with np.errstate(invalid="ignore", over="ignore"):
+        distance, spread = abs(extremes - middle), high - low
+        near = distance <= np.where(extremes == 0, ZERO_GAP, STUCK_GAP) * spread
+    return np.flatnonzero((is_code(extremes) | ~near).any(0))
+
+
+def _in_column(column: int, values: np.ndarray, role: Role) -> Outliers | None:
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    coded = is_code(distinct)
+    if counts[~coded].sum() < FEWEST_ROWS:
+        return None
+    below = np.where(coded, 0, counts).cumsum()
+    median = distinct[np.searchsorted(below, below[-1] / 2)]
+    order = np.argsort(abs(distinct - median), kind="stable")
+    distinct, counts, coded = distinct[order], counts[order], coded[order]
+    distance, within = abs(distinct - median), counts.cumsum()
+    gaps = np.flatnonzero(distance[1:] / CODE_GAP > distance[:-1]) + 1
+    for first in gaps[within[gaps - 1] >= 0.7 * below[-1]]:
+        rest, far = distinct[:first], distinct[first:]
+        if coded[first:].all():
+            # Beside one other value, 999 may be a bonus and 65535 full power.
+            wrong = first > 1 or role == "observations" or (far < 0).all() or far.min() >= HUGE
+        else:
+            uncoded = ~coded[first:]
+            wrong = role != "rewards" and _are_faults(
+                values, rest, far[uncoded], counts[first:][uncoded], role
+            )
+        if wrong:
+            rows = np.flatnonzero(np.isin(values, far))
+            return Outliers(column, rows, rest.min(), rest.max(), bool(coded[first:].all()))
+    return None
+
+
+def _are_faults(
+    values: np.ndarray, rest: np.ndarray, far: np.ndarray, counts: np.ndarray, role: Role
+) -> bool:
+    """For values that are no usual code. `rest` is in order of distance from its median."""
+    few = counts.sum() <= max(3, len(values) / 1000)
+    if len(rest) < 5 or not (few or len(far) <= 3):
+        return False
+    ordinary = values[(values >= rest.min()) & (values <= rest.max())]
+    # Flags, set points and sparse signals hold their value, and may jump to any other.
+    if len(ordinary) < FEWEST_FOR_NOISE or np.mean(np.diff(ordinary) != 0) < 0.1:
+        return False
+    distance, reach = abs(far - rest[0]), abs(rest[-1] - rest[0])
+    has_level = role == "observations" and not rest.min() <= 0 <= rest.max()
+    wrong = few & (distance > SPIKE_GAP * reach) & (has_level | (abs(far) >= LARGE))
+    if role == "observations" and len(far) <= 3 and np.mean(ordinary == rest[0]) < 0.5:
+        exact = (counts > 1) | ((far % 1 == 0) & (rest % 1 != 0).any())
+        wrong |= exact & (distance > STUCK_GAP * reach)
+        wrong |= (far == 0) & (distance > ZERO_GAP * reach)
+    return bool(wrong.all())
