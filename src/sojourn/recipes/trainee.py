@@ -16,7 +16,7 @@ from sojourn.simulators.task import Task
 from sojourn.training.loop import Stage, run_stage
 from sojourn.training.round import State, policy_of
 from sojourn.training.run import Run
-from sojourn.training.simulation import appoint_judge, interact, survey
+from sojourn.training.simulation import appoint_judge, hurried, interact, survey
 
 SAMPLED_STEPS = 256, 512
 """A sample covers an episode of each environment, within these limits."""
@@ -71,11 +71,12 @@ class Trainee:
         """Steps of the policy as it explores, with episodes end to end."""
         self._restart()
         horizon = sorted((self._task.step_cap, *SAMPLED_STEPS))[1]
-        steps = replace(self._acting, horizon=horizon).collect(
-            policy_of(self._learner, self._state),
-            self._run.rng,
-            at_random=at_random and self._blueprint.start is None,
-        )
+        with hurried(self._acting.collector, self._run.budget):
+            steps = replace(self._acting, horizon=horizon).collect(
+                policy_of(self._learner, self._state),
+                self._run.rng,
+                at_random=at_random and self._blueprint.start is None,
+            )
         self._run.budget.spent_steps += steps.ended.size
         return steps.end_to_end()
 

@@ -76,6 +76,7 @@ class CompiledCollector(Collector):
 
         `act(policy, memory, obs, key)` gives the next memory and the actions.
         """
+        self.start()
         game, play = self.simulator.game, self.simulator.play
         fresh = _started(game, play.obs.shape[-1], np.asarray(play.keys) ^ key)
         self.simulator.play, memory, steps = _rollout(

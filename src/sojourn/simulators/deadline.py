@@ -18,7 +18,7 @@ class OutOfTimeError(TrainingError):
 
 @contextmanager
 def stop_at(deadline: float) -> Iterator[None]:
-    token = current_deadline.set(deadline)
+    token = current_deadline.set(min(deadline, current_deadline.get()))
     try:
         yield
     finally:
@@ -26,7 +26,7 @@ def stop_at(deadline: float) -> Iterator[None]:
 
 
 def check_deadline() -> None:
-    if time.monotonic() > current_deadline.get():
+    if time.monotonic() >= current_deadline.get():
         raise OutOfTimeError(
             "The time ran out before the environment had given enough steps. Raise --seconds."
         )

@@ -142,7 +142,7 @@ def model_of(env: Any) -> Any:
 
 def check_own_models(envs: Iterable[Any]) -> None:
     """A model that several environments share would be scaled once for each."""
-    models = []
+    models: list[Any] = []
     for env in envs:
         inner = getattr(env, "unwrapped", env)
         models += map(_model_needed, inner.envs if isinstance(inner, SyncVectorEnv) else [env])

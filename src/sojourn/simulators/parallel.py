@@ -9,9 +9,9 @@ import numpy as np
 
 from sojourn.core import gymnasium_spaces
 from sojourn.core.errors import InputError
-from sojourn.core.observations import MOST_FEATURES, Field, Observations
-from sojourn.core.roster import MASK, SEEN, Roster, is_masked
-from sojourn.core.spaces import Spaces
+from sojourn.core.observations import MASK, MOST_FEATURES, SEEN, Field, Observations
+from sojourn.core.roster import Roster, is_masked, mask_width
+from sojourn.core.spaces import DiscreteActions, Spaces
 from sojourn.simulators.copies import Copies
 from sojourn.simulators.deadline import check_deadline
 from sojourn.simulators.failures import check_finite, checked_reset, failing_in, step_failure
@@ -37,13 +37,13 @@ def roster_of(env: Any) -> Roster:
 
 
 def with_mask_first(spaces: Spaces, *, in_info: bool) -> Spaces:
-    fields = spaces.observations.fields
+    fields, actions = spaces.observations.fields, spaces.actions
     others = [field for field in fields if field.path != (MASK,)]
-    if not spaces.discrete or (len(others) == len(fields) and not in_info):
+    if not isinstance(actions, DiscreteActions) or (len(others) == len(fields) and not in_info):
         return spaces
     if len(others) == len(fields):
         others = [replace(field, path=(SEEN, *field.path)) for field in fields]
-    mask = Field((MASK,), (spaces.actions.size,), "int8")
+    mask = Field((MASK,), (actions.mask_sizes[0],), "int8")
     return replace(spaces, observations=Observations((mask, *others)))
 
 
@@ -133,10 +133,10 @@ class ParallelSimulator:
             if (own := seen.get(agent)) is None:
                 continue
             if agent in self._masked and not (isinstance(own, Mapping) and MASK in own):
-                given = infos.get(agent, {}).get(MASK, np.ones(spaces.actions.size))
+                given = infos.get(agent, {}).get(MASK, np.ones(mask_width(spaces)))
                 own = {SEEN: own, MASK: given}
             row[columns] = spaces.observations.encode(own)
-            if agent in self._masked and not (mask := row[columns][: spaces.actions.size]).any():
+            if agent in self._masked and not (mask := row[columns][: mask_width(spaces)]).any():
                 if acts:
                     raise InputError(f"The task gave {agent} no legal action. Allow it one.")
                 mask[:] = 1  # its last observation still needs a value

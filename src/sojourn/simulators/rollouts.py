@@ -1,6 +1,7 @@
 """Acting in a simulator: a steady stream of steps for training, whole episodes for judging."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -17,6 +18,7 @@ from sojourn.simulators.interface import Outcome, Restorable, Simulator
 
 Act = Callable[[np.ndarray, np.ndarray], Any]
 """From encoded observations `(envs, features)`, and which of them start an episode, to actions."""
+SHORTEST_ROLLOUT = 2
 
 
 class Labelled(NamedTuple):
@@ -33,16 +35,29 @@ class Collector:
         self.simulator = simulator
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._actions = actions
+        self.pause_at = math.inf
+        """On the monotonic clock. After it, `collect` gives fewer steps than it is asked for."""
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
-        self._obs = self.simulator.reset(seed)
+        """New episodes from `seed`. Resets can be slow, so they wait until steps are needed."""
+        self._seed: int | None = seed
+
+    def start(self) -> None:
+        """Carry out a `restart`, if one is waiting."""
+        if self._seed is None:
+            return
+        self._obs, self._seed = self.simulator.reset(self._seed), None
         self._starting = np.ones(self.simulator.size, bool)
         self._returns = np.zeros(self.simulator.size)
         self._waiting: list[tuple[Step, np.ndarray]] = []
 
     def collect(self, act: Act, horizon: int) -> Step:
-        """The next `[horizon, envs]` steps. `act` gives actions on the networks' scale."""
+        """The next `[horizon, envs]` steps. `act` gives actions on the networks' scale.
+
+        After an `OutOfTimeError` it must be restarted.
+        """
+        self.start()
         taken = self._waiting
         counts = sum((real for _, real in taken), np.zeros(self.simulator.size, int))
         while (missing := horizon - counts.min()) > 0:
@@ -54,6 +69,9 @@ class Collector:
                 counts += outcome.real
                 self._obs = outcome.obs
                 self._starting = outcome.restarted
+                if time.monotonic() > self.pause_at and counts.min() >= SHORTEST_ROLLOUT:
+                    horizon = min(horizon, int(counts.min()))
+                    break
         steps = join([step for step, _ in taken], np.array)
         self._waiting = []
         if len(taken) > horizon:
@@ -68,6 +86,7 @@ class Collector:
         """The episodes under way, if the simulator can continue them."""
         if not isinstance(self.simulator, Restorable):
             return None
+        self.start()
         arrays = {"obs": self._obs, "starting": self._starting, "returns": self._returns}
         return arrays | {"simulator": self.simulator.snapshot()}
 
@@ -76,6 +95,7 @@ class Collector:
         if saved is None or not isinstance(self.simulator, Restorable):
             self.restart(seed())
             return False
+        self.start()
         self._obs, self._starting, self._returns = saved["obs"], saved["starting"], saved["returns"]
         self.simulator.restore(saved["simulator"])
         return True

@@ -45,7 +45,7 @@ class SerialSimulator:
             check_deadline()
             try:
                 raw, paid, terminated[i], truncated[i], info = env.step(actions[i])
-                next_obs[i] = self._encode(raw)
+                next_obs[i] = self._encode(raw, info)
                 reward[i : i + 1], success[i : i + 1] = paid, reported_success(info)
             except Exception as error:
                 raise step_failure(error, self._elapsed[i]) from error
@@ -64,6 +64,6 @@ class SerialSimulator:
 
     def _restart(self, obs: np.ndarray, index: int, **arguments: Any) -> None:
         check_deadline()
-        raw, _ = checked_reset(self._envs.get(index), **arguments)
+        raw, info = checked_reset(self._envs.get(index), **arguments)
         with failing_in("reset"):
-            obs[index], self._elapsed[index] = self._encode(raw), 0
+            obs[index], self._elapsed[index] = self._encode(raw, info), 0

@@ -1,7 +1,6 @@
 """An environment as Sojourn sees it, and the choice of backend to run it on."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
@@ -12,17 +11,21 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from sojourn.core import gymnasium_spaces
 from sojourn.core.errors import InputError, unknown
+from sojourn.core.masks import with_info_mask
 from sojourn.core.settings import number
 from sojourn.core.spaces import Spaces
+from sojourn.maths.distributions import random_actions
 from sojourn.simulators.dynamics import Dynamics, model_of
 from sojourn.simulators.factory import Factory
-from sojourn.simulators.interface import Restorable, Simulator
+from sojourn.simulators.failures import checked_reset
+from sojourn.simulators.interface import Outcome, Restorable, Simulator
 from sojourn.simulators.linkage import Linkage, Linked, RestorableLinked, Transform
 from sojourn.simulators.native import NativeSimulator
 from sojourn.simulators.native_rules import Rules, rules_for
+from sojourn.simulators.pace import Pace, measure_pace
 from sojourn.simulators.serial import SerialSimulator
 from sojourn.simulators.time_limits import time_limit
-from sojourn.simulators.vector import VectorSimulator
+from sojourn.simulators.vector import VectorSimulator, by_key
 from sojourn.simulators.workers import WorkerSimulator
 
 BACKENDS = ("auto", "gymnasium", "workers")
@@ -77,10 +80,19 @@ class Task:
             self.observation_space = getattr(sample, f"{prefix}observation_space")
             self._given_spaces = self.observation_space, getattr(sample, f"{prefix}action_space")
             self.spaces = gymnasium_spaces.convert(*self._given_spaces)
+            if self.spaces.discrete:
+                info = by_key(checked_reset(sample, seed=0)[1] or {})
+                batch = (self.vector_size,) if self.vector_size else ()
+                self.spaces = with_info_mask(self.spaces, info, batch)
             self.spec: Any = None if dynamics or alteration else sample.spec
             self.time_limit = max_episode_steps or time_limit(sample)
             self.step_cap = self.time_limit or STEP_CAP
             self._unwrapped = sample.unwrapped
+        if self.dynamics.delay and self.spaces.observations.mask:
+            raise InputError(
+                f"{self.name} has an action mask, and a delayed action may no longer be legal. "
+                "Leave out the delay."
+            )
         self.model, self.idle = model_of(self._unwrapped), self.spaces.idle
         plain = factory.untouched and self.dynamics.spread == 1
         self._rules = rules_for(self._unwrapped) if plain else None
@@ -137,11 +149,23 @@ class Task:
         """Whether the native path runs this task. It must first reproduce Gymnasium's steps."""
         if self._rules is None or self._backend != "auto":
             return False
-        ours, theirs = self._probe(self._open_native(self._rules, 1, 1)), self._serial_probe
+        ours = self._probe(self._open_native(self._rules, 1, 1))
+        theirs = self._probe(self._open_serial(1))
         return all(
             np.allclose(a, b, rtol=1e-6, atol=1e-6, equal_nan=True)
-            for pair in zip(ours[0], theirs[0], strict=True)
+            for pair in zip(ours, theirs, strict=True)
             for a, b in zip(*pair, strict=True)
+        )
+
+    @cached_property
+    def pace(self) -> Pace:
+        """Measured when first asked for. The native path counts as instant."""
+        if self.native:
+            return Pace()
+        spaces, rng = self.spaces, np.random.default_rng(0)
+        return measure_pace(
+            lambda: self.open(1),
+            lambda obs: spaces.actions.to_task(random_actions(spaces, rng, obs)),
         )
 
     def open(self, size: int, cores: int = 1, *, long_lived: bool = False) -> Simulator:
@@ -168,7 +192,7 @@ class Task:
             self._factory.check_picklable()
             return WorkerSimulator(self._open_serial, size, max(cores, 2))
         may_share = long_lived and cores > 1 and self._backend == "auto" and self._factory.picklable
-        if may_share and self._serial_probe[1] * size > WORTH_A_WORKER:
+        if may_share and self.pace.step * size > WORTH_A_WORKER:
             return WorkerSimulator(self._open_serial, size, cores)
         return self._open_serial(size)
 
@@ -185,22 +209,13 @@ class Task:
             uses_reward=self.uses_reward,
         )
 
-    @cached_property
-    def _serial_probe(self) -> tuple[list[Any], float]:
-        return self._probe(self._open_serial(1))
-
-    def _probe(self, simulator: Simulator) -> tuple[list[Any], float]:
-        """The outcomes of a few fixed actions, and the seconds that a step takes."""
+    def _probe(self, simulator: Simulator) -> list[Outcome]:
+        """The outcomes of a few fixed actions."""
         actions = self.spaces.actions
         plan = actions.to_task(actions.random(np.random.default_rng(0), PROBE_STEPS))
-        outcomes, seconds = [], []
         with closing(simulator):
             simulator.reset(0)
-            for action in plan:
-                started = time.perf_counter()
-                outcomes.append(simulator.step(action[None]))
-                seconds.append(time.perf_counter() - started)
-        return outcomes, float(np.median(seconds))
+            return [simulator.step(action[None]) for action in plan]
 
 
 def check_backend(backend: str) -> str:

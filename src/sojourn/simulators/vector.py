@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from sojourn.core.observations import Observations
+from sojourn.core.observations import MASK, Observations
 from sojourn.simulators.failures import (
     check_finite,
     checked_reset,
@@ -52,7 +52,9 @@ class VectorSimulator:
         if np.count_nonzero(ended := outcome.terminated | outcome.truncated):
             self._elapsed[ended] = 0
             if self._mode is AutoresetMode.DISABLED:
-                outcome = outcome._replace(obs=self._restarted(options={"reset_mask": ended}))
+                # The others' masks are not in this reset's info.
+                starts = self._restarted(options={"reset_mask": ended})
+                outcome = outcome._replace(obs=np.where(ended[:, None], starts, outcome.obs))
             check_finite(self._elapsed, outcome.obs)
         if self._elapsed.max() >= self._step_cap:
             # Not every vector environment can restart one member alone.
@@ -63,9 +65,9 @@ class VectorSimulator:
         close_all([self._envs])
 
     def _restarted(self, **arguments: Any) -> np.ndarray:
-        raw, _ = checked_reset(self._envs, **arguments)
+        raw, info = checked_reset(self._envs, **arguments)
         with failing_in("reset"):
-            return self._encode(raw).reshape(self.size, -1)
+            return self._encode(raw, by_key(info)).reshape(self.size, -1)
 
     def _stepped(self, actions: Any) -> Outcome:
         # Copies both ways, since a vector environment may change or reuse its arrays.
@@ -73,14 +75,17 @@ class VectorSimulator:
         reward = np.array(reward, float).reshape(self.size)
         terminated = np.array(terminated, bool).reshape(self.size)
         truncated = np.array(truncated, bool).reshape(self.size)
-        obs, real, ended, info = self._encode(raw), self._real, terminated | truncated, by_key(info)
-        next_obs, success = obs.copy(), self._success(info)
+        real, ended, infos = self._real, terminated | truncated, by_key(info)
+        obs = self._encode(raw, infos)
+        next_obs, success = obs.copy(), self._success(infos)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._real = ~ended
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
-            success[ended] = self._success(by_key(info.get("final_info", {})))[ended]
+            final = by_key(infos.get("final_info", {}))
+            success[ended] = self._success(final)[ended]
             for index in np.flatnonzero(ended):
-                next_obs[index] = self._encode(info["final_obs"][index])
+                mask = {MASK: final[MASK][index]} if MASK in final else None
+                next_obs[index] = self._encode(infos["final_obs"][index], mask)
         return Outcome(next_obs, reward, terminated, truncated, obs, success, real)
 
     def _success(self, info: Mapping[str, Any]) -> np.ndarray:

@@ -9,7 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import IO, Any, cast
@@ -100,6 +100,12 @@ def _send(pipe: IO[bytes], message: Any) -> None:
     pipe.flush()
 
 
+def _messages(pipe: IO[bytes]) -> Iterator[Any]:
+    with suppress(EOFError):
+        while True:
+            yield pickle.load(pipe)
+
+
 def serve() -> None:
     """A worker's whole life: answer the parent's requests until its pipe closes."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # the parent needs it, to finish its round
@@ -109,8 +115,7 @@ def serve() -> None:
     try:
         recipe, size = pickle.load(requests)
         simulator = pickle.loads(recipe)(size)
-        while requests.peek(1):
-            method, argument, deadline = pickle.load(requests)
+        for method, argument, deadline in _messages(requests):
             try:
                 with stop_at(deadline):
                     reply = getattr(simulator, method)(argument)

@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from sojourn.core.errors import InputError
@@ -11,6 +14,10 @@ from sojourn.core.settings import number
 CLOSING_SECONDS = 0.6
 """Kept back for the last checkpoint and the interpreter's exit."""
 FEWEST_UPDATES = 300
+GRACE_SECONDS = 1.0
+"""For a piece of simulation, so that a quick environment makes a round under any budget."""
+
+_current: ContextVar["Budget"] = ContextVar("budget")
 
 
 @dataclass
@@ -21,6 +28,8 @@ class Budget:
     seconds: float = math.inf
     started: float = field(default_factory=job_started)
     spent_steps: int = 0
+    cut_short: bool = False
+    """Whether the environment has proved too slow for all the steps that were wanted of it."""
 
     @classmethod
     def of(cls, steps: int | None, seconds: float | None) -> "Budget":
@@ -30,6 +39,19 @@ class Budget:
             math.inf if steps is None else number("steps", steps, int, 1),
             math.inf if seconds is None else seconds,
         )
+
+    @classmethod
+    def current(cls) -> "Budget":
+        """The job's, for planning that simulates before there is a run."""
+        return _current.get(cls())
+
+    @contextmanager
+    def made_current(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
     @property
     def open_ended(self) -> bool:
@@ -51,6 +73,14 @@ class Budget:
     @property
     def steps_left(self) -> float:
         return self.steps - self.spent_steps
+
+    def with_grace(self, seconds: float) -> float:
+        """The time for a piece of simulation whose share comes to `seconds`."""
+        return max(seconds, 0 if self.cut_short else GRACE_SECONDS)
+
+    def cutoff(self) -> float:
+        """When to abandon a sample that starts now. A quick one outlasts even a spent budget."""
+        return max(self.deadline, time.monotonic() + self.with_grace(0) * 2)
 
     def at_most(self, updates: int) -> int:
         """For work that is not charged: in a run of few steps, no more than the run itself."""

@@ -10,12 +10,16 @@ import numpy as np
 
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import put_together, take_apart
+from sojourn.simulators.deadline import OutOfTimeError
 from sojourn.simulators.interface import Simulator
 from sojourn.simulators.rollouts import Episode, mean_return, play, success_rate
 
 Loss = Callable[[Sequence[Episode]], float]
 
 HEATS = 5
+FIRST_HEAT, LEAST_FIRST_HEAT = 3, 3.0
+"""The first heat may take this many times a race's seconds, or else that many seconds."""
+SLACK = 1.1
 _FIGURES = ("best_losses", "heat_seconds", "heat_steps")
 
 
@@ -34,8 +38,12 @@ class Judge:
         seed: int,
         margin: float = 0.0,
         seconds: float = math.inf,
+        expected: float = 0.0,
     ) -> None:
-        """Where a full race would take more than `seconds`, it has fewer heats."""
+        """Where a full race would take more than `seconds`, it has fewer heats.
+
+        `expected` is a guess at the seconds of a heat.
+        """
         self.simulator, self.name, self.margin = simulator, name, margin
         self.best: Policy | None = None
         self.best_losses: list[float] = []
@@ -47,7 +55,9 @@ class Judge:
         self.most_heats = HEATS
         self.keeps_last = False
         """Whether it only reports, where the loss must play no part in choosing."""
-        self._loss, self._seed, self._seconds = loss, seed, seconds
+        self._too_slow = False
+        """Whether not even one heat fits in the budget, so that no more time goes on trying."""
+        self._loss, self._seed, self._seconds, self._expected = loss, seed, seconds, expected
 
     @property
     def best_loss(self) -> float:
@@ -60,8 +70,12 @@ class Judge:
     @property
     def reserve(self) -> float:
         """Seconds for one more race and a last heat; a guess until one has been timed."""
-        untimed = self._seconds / 2 if self._seconds < math.inf else 0
-        return (self.heats + 1) * self.heat_seconds or untimed
+        if self.heat_seconds:
+            return (self.heats + 1) * self.heat_seconds
+        if self._too_slow or self._seconds == math.inf:
+            return 0.0
+        affordable = self._expected <= self._seconds
+        return max(self._seconds / 2, SLACK * 2 * self._expected if affordable else 0)
 
     @property
     def best_is_erratic(self) -> bool:
@@ -78,7 +92,7 @@ class Judge:
         episodes: list[Episode] = []
         while len(losses) < self.heats and self._leads(losses):
             started = time.monotonic()
-            heat = self.play(policy, len(losses), deadline)
+            heat = self._trial(policy, len(losses), deadline)
             losses.append(self._loss(heat))
             episodes += heat
             self.heat_seconds = max(self.heat_seconds, time.monotonic() - started)
@@ -90,8 +104,18 @@ class Judge:
 
     def measure(self, policy: Policy, deadline: float) -> dict[str, float]:
         """The scores of a single heat."""
-        heat = self.play(policy, 0, deadline)
+        heat = self._trial(policy, 0, deadline)
         return {self.name: self._loss(heat), "return": mean_return(heat)}
+
+    def _trial(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
+        if self.heat_seconds:
+            return self.play(policy, heat, deadline)
+        seconds = 0 if self._too_slow else max(FIRST_HEAT * self._seconds, LEAST_FIRST_HEAT)
+        try:
+            return self.play(policy, heat, min(deadline, time.monotonic() + seconds))
+        except OutOfTimeError:
+            self._too_slow = True
+            raise
 
     def _leads(self, losses: list[float]) -> bool:
         if self.keeps_last or not (losses and self.best_losses):

@@ -11,10 +11,12 @@ import numpy as np
 
 from sojourn.core.arrays import Metrics
 from sojourn.core.errors import TrainingError
+from sojourn.core.step import Step
 from sojourn.data.sources import Source
 from sojourn.learners.interface import Fitter, Learner
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import put_together, take_apart
+from sojourn.simulators.deadline import OutOfTimeError, stop_at
 from sojourn.training.acting import Interaction
 from sojourn.training.checkpoint import arrays_of, shaped_like
 from sojourn.training.holdout import Holdout
@@ -28,6 +30,9 @@ CHECKPOINT_SHARE = 0.02
 """A large replay buffer is saved less often, so that saving takes at most this share of a run."""
 COOLING = 1.25
 """A stage that stops early runs on by this factor, while its learning rate falls to zero."""
+WARMUP_SHARE, ROUND_SHARE = 0.25, 0.25
+"""The most of a stage that random actions take, and of its seconds that one round takes."""
+SECONDS_TO_COMPILE = 2.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class _Position:
     cooling: bool = False
     spared_seconds: float = 0.0
     """What is left to later stages."""
+    out_of_time: bool = False
 
 
 class _Loop:
@@ -84,6 +90,7 @@ class _Loop:
         self._started = time.monotonic()
         self._next_checkpoint = self._started + SECONDS_BETWEEN_CHECKPOINTS
         self._pending: Metrics | None = None
+        self._has_collected = False
         acting = stage.interaction
         returns = acting.collector.recent_returns if acting else ()
         self._monitor = Monitor(run, stage.name, "steps" if acting else "updates", returns)
@@ -107,6 +114,8 @@ class _Loop:
             self._check_holdout(force=True)
             if policy := self._on_offer():
                 self._run.offer(self._stage.name, policy)
+            if self._run.budget.seconds < math.inf:
+                self._note_what_time_prevented()
         except KeyboardInterrupt:
             if not self._run.interrupts.mid_round:
                 self._checkpoint()
@@ -121,7 +130,7 @@ class _Loop:
         stalled = self._open_ended and self._trials is not None and self._trials.stalled
         done = self._stage.until is not None and self._stage.until()
         spent = self._run.stopped or self._share_spent() >= 1
-        return stalled or done or (self._at.count > 0 and spent)
+        return stalled or done or self._at.out_of_time or (self._at.count > 0 and spent)
 
     def _between_rounds(self) -> None:
         self._monitor.report(self._at.count, None if self._open_ended else self._share_spent())
@@ -141,15 +150,63 @@ class _Loop:
             stage.before_round(self._state)
         count, warmup = stage.source.updates, 0.0
         if (acting := stage.interaction) and self._policy:
-            # A short run still spends most of its steps learning.
-            warmup = min(acting.random_steps, at.length / 4)
-            steps = acting.collect(self._policy, self._run.rng, at_random=at.count < warmup)
+            warmup = min(acting.random_steps, WARMUP_SHARE * at.length)
+            try:
+                steps = self._collect(acting, self._policy, not at.rounds and at.count < warmup)
+            except OutOfTimeError:
+                at.out_of_time = True
+                return
             stage.source.add(steps)
             count = steps.terminated.size
         at.count += count
         self._run.budget.spent_steps += count * stage.charged
-        if at.count >= warmup:
+        if at.rounds or not acting or self._may_begin_updates(warmup):
             self._update(share)
+
+    def _collect(self, acting: Interaction, policy: Policy, at_random: bool) -> Step:
+        """If the first round is too slow for the budget, it and all later ones are shorter."""
+        budget, collector = self._run.budget, acting.collector
+        if self._has_collected:
+            with stop_at(time.monotonic() + self._seconds_left):
+                return acting.collect(policy, self._run.rng, at_random=at_random)
+        self._has_collected = True
+        try:
+            with stop_at(time.monotonic() + budget.with_grace(self._seconds_left)):
+                collector.start()
+                seconds = budget.with_grace(ROUND_SHARE * self._seconds_left)
+                collector.pause_at = time.monotonic() + seconds
+                steps = acting.collect(policy, self._run.rng, at_random=at_random)
+        except OutOfTimeError:
+            budget.cut_short = True
+            raise
+        finally:
+            collector.pause_at = math.inf
+        if len(steps.obs) < acting.horizon:
+            acting.horizon, budget.cut_short = len(steps.obs), True
+            self._note_once("The environment is slow for this --seconds, so rounds are shortened.")
+        return steps
+
+    def _may_begin_updates(self, warmup: float) -> bool:
+        """The warm-up also ends by the clock, and a slow environment leaves no time to overrun."""
+        can_compile = self._seconds_left >= SECONDS_TO_COMPILE
+        if self._at.count >= warmup:
+            return can_compile or not self._run.budget.cut_short
+        return can_compile and self._share_spent() >= WARMUP_SHARE
+
+    def _note_what_time_prevented(self) -> None:
+        run, stage = self._run, self._stage
+        if stage.interaction and not self._at.rounds and self._seconds_left < SECONDS_TO_COMPILE:
+            self._note_once(
+                f"The time ran out before the {stage.name} stage made any update. Raise --seconds."
+            )
+        if run.judge and stage.offers and self._unjudged:
+            self._note_once(
+                "No trial ended in time, so the last policy is saved untried. Raise --seconds."
+            )
+
+    def _note_once(self, note: str) -> None:
+        if note not in self._run.notes:
+            self._run.note(note)
 
     def _update(self, share: float) -> None:
         stage = self._stage
@@ -212,11 +269,14 @@ class _Loop:
             self._monitor.check({"the policy": math.nan})
         return policy
 
+    @property
+    def _seconds_left(self) -> float:
+        return self._run.seconds_to_learn - self._at.spared_seconds
+
     def _share_spent(self) -> float:
         used = time.monotonic() - self._started
         # One round may be in flight, and the last check of held-out episodes costs another.
-        left = self._run.seconds_to_learn - self._at.spared_seconds
-        left -= 2 * used / (self._at.rounds or math.inf)
+        left = self._seconds_left - 2 * used / (self._at.rounds or math.inf)
         return max(self._at.count / self._at.length, used / (used + left) if left > 0 else 1)
 
     def _checkpoint(self) -> None:

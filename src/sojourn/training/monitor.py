@@ -54,7 +54,7 @@ class Monitor:
         seconds = time.monotonic() - self._last_time
         if count == self._last_count or (seconds < SECONDS_BETWEEN_ROWS and not force):
             return
-        speed = (count - self._last_count) / seconds
+        speed = (count - self._last_count) / max(seconds, 1e-6)  # a coarse clock may not tick
         self._last_time, self._last_count = time.monotonic(), count
         row = {f"{self._unit}_per_second": round(speed, 1), **self._metrics}
         if self._returns:

@@ -1,41 +1,105 @@
 """Connecting a run to a task's simulators."""
 
-from contextlib import closing
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 
 from sojourn.core.machine import cores
 from sojourn.core.step import Step
 from sojourn.learners.interface import Interactive
+from sojourn.maths.distributions import random_actions
 from sojourn.networks.policy import Policy
+from sojourn.simulators.deadline import stop_at
+from sojourn.simulators.interface import Simulator
 from sojourn.simulators.rollouts import Collector
-from sojourn.simulators.task import Task
+from sojourn.simulators.task import STEP_CAP, Task
 from sojourn.simulators.workers import WorkerSimulator
 from sojourn.training.acting import Interaction
+from sojourn.training.budget import Budget
 from sojourn.training.exploration import Exploration
 from sojourn.training.judge import Judge, Loss
 from sojourn.training.run import Run
 
 SURVEY_ENVS, SURVEY_HORIZON = 4, 200
+SAMPLING_SHARE, EPISODES_SHARE = 0.1, 0.25
+"""Of the seconds left: for a sample of steps, and for whole episodes that a job starts from."""
+FEWEST_SAMPLED = 8
 HEAT_STEPS = 4000
 """A heat has enough episodes for about this many steps, within 4 to 16 episodes."""
 TRIAL_SHARE = 0.12
 """The most of a budget in seconds that one trial should take."""
+QUICK_HEAT = 2.0
+"""A heat that takes fewer seconds keeps all its episodes under any budget."""
 
 
 def survey(run: Run, task: Task) -> Step:
     """A few steps of random actions, which show the scale of the observations."""
-    return random_play(task, run.draw_seed(), SURVEY_HORIZON, run.rng)
+    return random_play(task, run.budget, run.draw_seed(), SURVEY_HORIZON, run.rng)
 
 
 def random_play(
-    task: Task, seed: int, horizon: int, rng: np.random.Generator | None = None
+    task: Task, budget: Budget, seed: int, horizon: int, rng: np.random.Generator | None = None
 ) -> Step:
-    actions, draws = task.spaces.actions, rng or np.random.default_rng(seed)
-    with closing(task.open(SURVEY_ENVS)) as simulator:
-        collector = Collector(simulator, actions, seed)
-        steps = collector.collect(lambda obs, _: actions.random(draws, len(obs)), horizon)
+    draws = rng or np.random.default_rng(seed)
+    with sampling(task, budget, task.open, SURVEY_ENVS, seed) as collector:
+        steps = collector.collect(lambda obs, _: random_actions(task.spaces, draws, obs), horizon)
     return steps.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
+
+
+@contextmanager
+def sampling(
+    task: Task,
+    budget: Budget,
+    open_batch: Callable[[int], Simulator],
+    envs: int,
+    seed: int,
+    share: float = SAMPLING_SHARE,
+) -> Iterator[Collector]:
+    """For steps that a job cannot do without. A task that is slow for the budget gives fewer."""
+    least = 0.0
+    if budget.seconds < math.inf:
+        envs = task.pace.copies_within(
+            budget.with_grace(share * budget.seconds_left), FEWEST_SAMPLED, envs
+        )
+        least = envs * FEWEST_SAMPLED * task.pace.step
+    with closing(open_batch(envs)) as simulator:
+        collector = Collector(simulator, task.spaces.actions, seed)
+        with hurried(collector, budget, share, least):
+            yield collector
+
+
+@contextmanager
+def hurried(
+    collector: Collector, budget: Budget, share: float = SAMPLING_SHARE, least: float = 0.0
+) -> Iterator[None]:
+    """Rollouts stop early once they have taken this `share` of the time left, or `least`."""
+    pause_at = time.monotonic() + budget.with_grace(share * budget.seconds_left)
+    collector.start()
+    collector.pause_at = max(pause_at, time.monotonic() + least)
+    try:
+        yield
+    finally:
+        budget.cut_short |= time.monotonic() > collector.pause_at
+        collector.pause_at = math.inf
+
+
+@contextmanager
+def episodes_in_time(task: Task, budget: Budget, count: int) -> Iterator[None]:
+    """Cuts the episodes of a slow task, so that `count` of them leave most of the budget."""
+    step_cap, deadline = task.step_cap, math.inf
+    seconds = budget.with_grace(EPISODES_SHARE * budget.seconds_left)
+    if seconds < math.inf and count * task.pace.episode(step_cap) > seconds:
+        steps = (seconds / count - task.pace.start) / (task.pace.step + 1e-12)
+        task.step_cap = int(min(max(steps, FEWEST_SAMPLED), step_cap))
+        deadline, budget.cut_short = max(budget.deadline, time.monotonic() + 2 * seconds), True
+    try:
+        with stop_at(deadline):
+            yield
+    finally:
+        task.step_cap = step_cap
 
 
 def interact(run: Run, task: Task, learner: Interactive, *, warm: bool = False) -> Interaction:
@@ -69,10 +133,13 @@ def appoint_judge(
     A policy to `start` from is the first to beat, so the run never ends with a worse one.
     """
     episodes = min(max(HEAT_STEPS // task.step_cap, 4), 16)
+    expected = 0.0
+    if (seconds := TRIAL_SHARE * run.budget.seconds) < math.inf:
+        episodes = task.pace.copies_within(max(seconds, QUICK_HEAT), task.step_cap, episodes)
+        if task.step_cap != STEP_CAP:  # or else the length of an episode is unknown
+            expected = episodes * task.pace.episode(task.step_cap)
     simulator = run.resources.enter_context(closing(task.open(episodes, cores())))
-    run.judge = Judge(
-        simulator, loss, name, run.draw_seed(), margin, TRIAL_SHARE * run.budget.seconds
-    )
+    run.judge = Judge(simulator, loss, name, run.draw_seed(), margin, seconds, expected)
     if start is not None:
         run.once(lambda: run.offer("start", start))
     return run.judge

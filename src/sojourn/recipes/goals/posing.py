@@ -20,6 +20,7 @@ from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
 from sojourn.recipes.portraits import WHERE, facts_of
 from sojourn.simulators.task import Task
+from sojourn.training.budget import Budget
 from sojourn.training.run import Run
 from sojourn.training.simulation import random_play
 
@@ -61,7 +62,8 @@ def plan(
         raise InputError("The policy given to --init has memory, which hindsight cannot relabel.")
     task.narrow(blueprint.spaces)
     goals = Goals.of(task.name, task.spaces.observations, task.compute_reward is not None)
-    reached = Success(task.name, goals, task.compute_reward, random_play(task, 0, 16).obs)
+    seen = random_play(task, Budget.current(), 0, 16).obs
+    reached = Success(task.name, goals, task.compute_reward, seen)
     if learner or isinstance(method or DEFAULT, str):
         reaching = replace(reaching, **_suited(task, learner))
     reaching = configure("reach", reaching, settings)[1]

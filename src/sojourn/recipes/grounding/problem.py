@@ -1,6 +1,5 @@
 """A grounding problem, and what its methods share: a driver, a predictor and the error."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,15 +17,17 @@ from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
 from sojourn.recipes.grounding.steering import Driver
 from sojourn.recipes.imitation.cloning import BehaviourCloning
-from sojourn.simulators.rollouts import Collector
 from sojourn.simulators.task import Task
 from sojourn.simulators.twin import Twin
 from sojourn.training.run import Run
+from sojourn.training.simulation import sampling
 
 SPAN, MOST_STEPS, DRAWS = 4, 2000, 8
 """The error is that of stretches this long, and a random transformer's is of its mean outcome."""
 CLEARLY, NEGLIGIBLE = 2.0, 0.01
 SAMPLED_ENVS, SAMPLED_STEPS, SAMPLING_NOISES = 16, 24_000, (0.2, 0.5, 1.0)
+SAMPLING_SHARE = 0.2
+"""Of the seconds left, for each level of noise."""
 CLONING = BehaviourCloning(updates=3000, epochs=1)
 
 
@@ -76,16 +77,21 @@ class Workshop:
         run, policy, task = self.run, self.driver.policy, self.task(self.problem.start)
         steps = min(SAMPLED_STEPS, run.budget.steps_left / 4) / len(SAMPLING_NOISES)
         rng, actions = np.random.default_rng(run.draw_seed()), self.spaces.actions
+        open_bare = partial(task.open_bare, cores=1, long_lived=False)
 
         def sample(noise: float) -> Step:
-            with closing(task.open_bare(SAMPLED_ENVS, 1, False)) as simulator:
-                choose = Driver(policy, noise).chooser(self.spaces, simulator.size, rng)
-                return Collector(simulator, actions, int(rng.integers(2**30))).collect(
-                    lambda *seen: actions.to_unit(choose(*seen)),
-                    max(int(steps / simulator.size), 2 * SPAN),
+            seed = int(rng.integers(2**30))
+            with sampling(
+                task, run.budget, open_bare, SAMPLED_ENVS, seed, SAMPLING_SHARE
+            ) as collector:
+                size = collector.simulator.size
+                choose = Driver(policy, noise).chooser(self.spaces, size, rng)
+                return collector.collect(
+                    lambda *seen: actions.to_unit(choose(*seen)), max(int(steps / size), 2 * SPAN)
                 )
 
         sampled = join([sample(noise).end_to_end() for noise in SAMPLING_NOISES])
+        sampled = sampled.seen(self.spaces.observations.as_logged)
         run.budget.spent_steps += len(sampled.obs)
         return sampled
 

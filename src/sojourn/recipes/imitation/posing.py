@@ -22,6 +22,8 @@ from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import as_recording, play_episodes
 from sojourn.recipes.portraits import behaviour
 from sojourn.simulators.task import Task
+from sojourn.training.budget import Budget
+from sojourn.training.simulation import episodes_in_time
 
 EXPERT_EPISODES, EXPERT_SEED = 2, 10**6
 """What the expert records where there is no DATA."""
@@ -56,7 +58,8 @@ def plan(
     start = None if init is None else read_policy(init)
     expert = checked_expert(expert, task, name, imitator)
     if data is None and task and expert:
-        played = play_episodes(expert, task, EXPERT_EPISODES, EXPERT_SEED)
+        with episodes_in_time(task, Budget.current(), EXPERT_EPISODES):
+            played = play_episodes(expert, task, EXPERT_EPISODES, EXPERT_SEED)
         recording = as_recording(played, task.spaces, declared_by(task), states_only=states_only)
     else:
         limit = task.horizon if task else None
@@ -89,6 +92,11 @@ def plan(
         if spaces != task.spaces:
             notes.append(f"Actions are kept {spaces.actions}.")
         task.narrow(blueprint.spaces, horizon_for(recording))
+        if Budget.current().cut_short:
+            notes.append(
+                f"The environment is slow for this --seconds, so episodes end by step "
+                f"{task.step_cap:,}, and the return counts only those steps."
+            )
     compared = compared_entries(compare, blueprint.spaces.observations, recording.about.columns.obs)
     problem = Problem(
         demos,

@@ -1,6 +1,8 @@
 """Rewards from comparisons of pairs."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from sojourn.recipes.rewards.asking import Asker
 from sojourn.recipes.rewards.fitting import Fitting
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.recipes.trainee import Trainee
+from sojourn.simulators.deadline import OutOfTimeError, stop_at
 from sojourn.training.run import Run
 
 STEPS = 300_000
@@ -67,7 +70,12 @@ class Preferences:
             len(part) for part in np.array_split(range(self.queries), self.turns) if len(part)
         ]
         for turn, count in enumerate(counts):
-            chosen = run.once(lambda: self._choose(run, evidence, trainee, reward, count))  # noqa: B023
+            try:
+                with stop_at(math.inf if reward is None else run.budget.cutoff()):
+                    chosen = run.once(partial(self._choose, run, evidence, trainee, reward, count))
+            except OutOfTimeError:
+                run.note(f"The time ran out after {turn} of {len(counts)} turns. Raise --seconds.")
+                break
             asked.append(Step(*chosen))
             chance = np.append(chance, asker.answers(*self._as_pairs(asked[-1:])))
             share, (steps, pairs) = 1 / (len(counts) - turn), self._as_pairs(asked)

@@ -1,7 +1,7 @@
 """A team's task, ready to train in."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -20,6 +20,7 @@ from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy import Policy
 from sojourn.recipes.portraits import in_observations
 from sojourn.simulators.compiled import CompiledCollector
+from sojourn.simulators.deadline import OutOfTimeError, stop_at
 from sojourn.simulators.rollouts import (
     Collector,
     mean_return,
@@ -31,7 +32,7 @@ from sojourn.training.judge import HEATS, Judge
 from sojourn.training.loop import Stage, run_stage
 from sojourn.training.round import State, policy_of
 from sojourn.training.run import Run
-from sojourn.training.simulation import TRIAL_SHARE
+from sojourn.training.simulation import TRIAL_SHARE, hurried
 
 COMPILED_STEPS, HOST_STEPS = 2_000_000, 300_000
 """The budget when none is given."""
@@ -136,9 +137,18 @@ class Problem:
         roster = self.task.roster
         ones = np.ones(len(roster.flags), np.float32)
         given = Moments.behind(self.start.scaler) if self.start else Moments(0 * ones, ones, ones)
-        steps = acting.collect(policy_of(team, State(given, state)), run.rng, at_random=False)
+        policy, steps = policy_of(team, State(given, state)), None
+        with (
+            suppress(OutOfTimeError),
+            stop_at(run.budget.cutoff()),
+            hurried(acting.collector, run.budget),
+        ):
+            steps = acting.collect(policy, run.rng, at_random=False)
         acting.collector.restart(run.draw_seed())
         acting.memory = 0 * acting.memory
+        if steps is None:
+            run.budget.cut_short = True
+            return given
         obs = steps.obs.reshape(steps.ended.size, -1).copy()
         for member, shown in zip(roster.members, self.shown, strict=False):
             obs[::2, member.obs] = run.rng.choice(shown, len(obs[::2]))
