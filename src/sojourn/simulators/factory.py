@@ -98,7 +98,8 @@ class Factory:
             options: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **limit}
             return gymnasium.make(self.origin, **options)
         except Exception as error:
-            cause = str(error) if isinstance(error, InputError) else f"{described(error)}."
+            remedy = "Check its arguments, and that it supports this Gymnasium and MuJoCo."
+            cause = str(error) if isinstance(error, InputError) else f"{described(error)}. {remedy}"
             raise InputError(f"Cannot make the environment {self.name}: {cause}") from error
 
     def _check_own_models(self) -> None:

@@ -76,9 +76,9 @@ def hurried(
     collector: Collector, budget: Budget, share: float = SAMPLING_SHARE, least: float = 0.0
 ) -> Iterator[None]:
     """Rollouts stop early once they have taken this `share` of the time left, or `least`."""
-    pause_at = time.monotonic() + budget.with_grace(share * budget.seconds_left)
     collector.start()
-    collector.pause_at = max(pause_at, time.monotonic() + least)
+    seconds = max(budget.with_grace(share * budget.seconds_left), least)
+    collector.pause_at = time.monotonic() + seconds
     try:
         yield
     finally:
