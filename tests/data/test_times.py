@@ -121,8 +121,10 @@ def test_times_that_cannot_be_read_are_named():
 
 def test_the_clock_is_the_column_that_orders_the_rows():
     times = written("{:%d.%m.%Y %H:%M}", datetime(2026, 3, 14), np.r_[:6, 60:66])
-    for phase in ("heat", "1"):
+    for phase in ("heat", "phase 2", "1"):
         assert runs(read([f"{phase};{time}" for time in times], "Step;Time", True)) == [6, 6]
+    assert runs(read([f"{at / 10} sec" for at in np.r_[:6, 60:66]], "Time", True)) == [6, 6]
+    assert runs(read([f"x;00:00:{at * 7 % 12:02}" for at in range(12)], "tag;wait")) == [12]
     assert runs(read(np.r_[:6, 60:66], "uptime", True, time="uptime")) == [6, 6]
 
 
@@ -147,6 +149,10 @@ def test_an_uneven_clock_is_one_episode_but_for_its_outages(shares):
     assert "uneven: rows are from 2 to 6 apart" in recording.about.problems[0]
     waits[[100, 300]] = 30, 36_000
     assert runs(read(waits.cumsum())) == [100, 200, 81]
+
+
+def test_a_change_of_rate_is_no_outage():
+    assert runs(read(np.repeat([1, 10, 500, 1], [200, 10, 1, 20]).cumsum())) == [210, 21]
 
 
 def test_lost_rows_and_pauses_between_batches_are_no_uneven_clock():

@@ -32,7 +32,7 @@ _WHOLE_NAMES = {
     "env": ("(env|worker)(id|index|idx)",),
     "step": (f"(episode)?(steps?|timesteps?|iteration|transition|frame){_ID}",),
     "time": (
-        "(utc|local|unix|sim|elapsed)?(time(stamp)?|datetime)([mun]?s|secs?|seconds|utc|local)?",
+        "(utc|local|unix|sim)?(time(stamp)?|datetime)([mun]?s|secs?|seconds|utc|local)?",
         "zeit|zeitstempel|uhrzeit|t",
     ),
     "date": ("date|datum",),

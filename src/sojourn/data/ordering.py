@@ -77,6 +77,8 @@ def _is_uneven(strides: np.ndarray, *, counts_steps: bool) -> bool:
         return True
     if counts_steps:  # a counter that skips has lost rows, however often it does
         return False
+    if _slowest_rate(strides) > GAP:
+        return True
     # The longer the waits, the more common they must be: pauses between batches are long too.
     return any(
         np.count_nonzero((strides > GAP) & (strides < most)) >= max(5, share * len(strides))
@@ -84,10 +86,17 @@ def _is_uneven(strides: np.ndarray, *, counts_steps: bool) -> bool:
     )
 
 
+def _slowest_rate(waits: np.ndarray) -> float:
+    """The longest wait that is kept up for six rows, as after a logger's rate is changed."""
+    alike = abs(np.diff(waits)) < 0.2 * waits[1:]
+    steady = np.convolve(np.append(alike, False), np.ones(5))[: len(alike)] == 5
+    return float(waits[1:][steady].max(initial=0))
+
+
 def _longest_ordinary(waits: np.ndarray) -> float:
     """The longest wait that the common ones lead up to without a jump."""
-    waits, stride = np.sort(waits), _typical(waits)
-    start = np.quantile(waits[waits < 20.5 * stride], 0.9, method="lower")
+    waits, stride, slowest = np.sort(waits), _typical(waits), _slowest_rate(waits)
+    start = max(slowest, np.quantile(waits[waits < 20.5 * stride], 0.9, method="lower"))
     slow = waits[(waits > GAP * stride) & (waits < 4.5 * stride)]
     if len(slow) >= 5:
         start = max(start, np.quantile(slow, 0.5, method="lower"))

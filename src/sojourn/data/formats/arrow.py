@@ -22,7 +22,10 @@ def column_names(path: Path) -> list[str]:
         schema = _parquet(path).schema_arrow if _is_parquet(path) else _stream(path).schema
     except pa.ArrowInvalid as error:  # the reader reports an OSError as a damaged file
         raise OSError(f"{path.name}: {error}") from error
-    return [*_range_index(schema), *schema.names]
+    # pandas saves its index last, and a frame and its CSV have it first.
+    saved = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in saved if name in schema.names]
+    return [*_range_index(schema), *index, *(name for name in schema.names if name not in index)]
 
 
 def read_columns(path: Path, names: Sequence[str], reading: Reading) -> pa.Table:

@@ -38,7 +38,9 @@ def holds_times(column: pa.ChunkedArray) -> bool:
         return pa.types.is_temporal(column.type)
     cells = column.take(np.linspace(0, len(column) - 1, SAMPLE).astype(int))
     cells = cells.filter(pc.match_substring_regex(cells, r"\d"))
-    spelled = pc.match_substring_regex(cells, r"\d[:T]\d|\w[-/. ]+\w+[-/., ]+\d|\d day|\d年")
+    spelled = pc.match_substring_regex(
+        cells, r"\d[:T]\d|\w[-/. ]+\w+[-/., ]+\d|\d day|\d年|\d ?(m?s|sec|min|hr?)$"
+    )
     return bool(pc.any(spelled).as_py()) and bool(read_times(cells).readable.mean() > 0.5)
 
 
@@ -84,9 +86,14 @@ def _candidates(
     others = [name for name in times if name not in (*step, *time, *date)]
     dated = [name for name in others if read_times(cells.column(name)[:SAMPLE]).dated]
     undated = [name for name in others if name not in dated]
-    for names in [*([name] for name in dated), (date or dated)[:1] + undated[:1]]:
+    groups = [[name] for name in dated]
+    if undated and date + dated:
+        groups.append([(date + dated)[0], undated[0]])
+    if cells.leftmost in undated:  # elsewhere, a duration is as likely to be a measurement
+        groups.append([cells.leftmost])
+    for names in groups:
         # A time that stands still, such as a batch's start, says nothing of the rows' order.
-        if names and (clock := _read(cells, names, reading)) and _advances(clock):
+        if (clock := _read(cells, names, reading)) and _advances(clock):
             yield clock
 
 
@@ -106,7 +113,7 @@ def _read(cells: Cells, names: list[str], reading: Reading) -> Clock | None:
     """None for a column of words or blanks. Digits that cannot be read are an error."""
     blank = cells.blank(name := names[-1])
     if (times := _times(cells, name, reading)) is None:
-        if blank.mean() > 0.5 or not _has_digits(cells.column(name)):
+        if blank.mean() > 0.5 or _holds_words(cells.column(name), name):
             return None
         numbers = _numbers(cells, name)
         return Clock([name], {"": _filled(numbers)}, bool(usual("step", [name])))
@@ -146,10 +153,12 @@ def _times(cells: Cells, name: str, reading: Reading) -> Times | None:
     return None
 
 
-def _has_digits(column: pa.ChunkedArray) -> bool:
+def _holds_words(column: pa.ChunkedArray, name: str) -> bool:
+    """A `step` may name a recipe's phases, and a `frame` its images. A time has some digit."""
     if not pa.types.is_string(column.type):
-        return True
-    return bool(pc.mean(pc.match_substring_regex(column[:1000], r"\d")).as_py() or 0)
+        return False
+    digits = r"^\W*\d[\d\WeE]*$" if usual("step", [name]) else r"\d"
+    return not pc.any(pc.match_substring_regex(column[:1000], digits)).as_py()
 
 
 def _numbers(cells: Cells, name: str) -> np.ndarray:

@@ -12,7 +12,13 @@ def open_frame(frame: Any) -> tuple[list[str], Callable[[Sequence[str]], pa.Tabl
     """The columns' names, and a function that reads some of them."""
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         return _open_pandas(frame)
-    table = pa.table(frame)
+    try:
+        table = pa.table(frame)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"this {type(frame).__name__} is no table that Arrow can read ({error}). Give a data "
+            "frame with a column for each observation and action."
+        ) from None
     return table.column_names, table.select
 
 

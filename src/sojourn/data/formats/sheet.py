@@ -105,6 +105,7 @@ class Cells:
             raise InputError("it has a header but no rows. Record at least one episode.")
         table = table.filter(~blank) if blank.any() else table
         self._columns = dict(zip(names, table.columns, strict=True))
+        self.leftmost = sheet.names[0]
         self.decimal, self.drops_invalid = reading.decimal or sheet.decimal, reading.drop_invalid
         self.invalid = np.zeros(len(self.rows), bool)
         """With `--drop-invalid`, the rows in which a cell was found that cannot be read."""

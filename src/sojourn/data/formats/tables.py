@@ -42,6 +42,11 @@ def read_table(sheet: Sheet, reading: Reading) -> Log:
     loaded = list(dict.fromkeys(roles.used + watched + suspects + timed))
     cells = Cells(sheet, loaded, roles.episode, reading)
     roles, clock = _with_clock(roles, cells, loaded, sheet, reading)
+    if clock is None and (skips := np.flatnonzero(np.diff(cells.rows) > 1)).size:
+        about.notes.append(
+            f"Rows with no values are passed over in {len(skips):,} places, first after "
+            f"{cells.where(skips[0])}. If samples were lost there, add a step or time column."
+        )
     used = set(roles.used)
     _note_roles(about, roles, [name for name in sheet.names if name not in used])
 

@@ -38,6 +38,8 @@ _SUMMER_ZONES |= {"edt": -4, "cdt": -5, "mdt": -6, "pdt": -7, "aedt": 11, "nzdt"
 _ZONES = dict.fromkeys(("", "z", "utc", "gmt", "wet"), 0) | {"cet": 1, "mez": 1, "eet": 2}
 _ZONES |= {"est": -5, "cst": -6, "mst": -7, "pst": -8, "aest": 10, "nzst": 12} | _SUMMER_ZONES
 """Hours ahead of UTC. They are used only where a column's zone changes, as with the seasons."""
+_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "min": 60, "h": HOUR, "hr": HOUR}
+_UNITS |= dict.fromkeys(("d", "day", "days"), DAY)
 _CLOCK_CHANGES = (
     # The month, the first day of the week that holds the Sunday, the hours, and the change.
     (3, 8, (2,), HOUR),  # North America
@@ -127,14 +129,13 @@ def _from_text(text: pa.Array, order: str | None) -> Times:
     dates, zones = dates.dictionary_encode(), cells["zone"].dictionary_encode()
     written, date_of_each = dates.dictionary.to_pylist(), dates.indices.to_numpy()
     tokens = [_tokens(each) for each in written]
-    dated = bool(np.array([len(each) == 3 for each in tokens])[date_of_each].any())
-    if dated:
-        days = {
-            name: np.array([_day(each, fields) for each in tokens])[date_of_each]
-            for name, fields in ORDERS.items()
-            if order in (None, name)
-        }
-    else:
+    days = {
+        name: np.array([_day(each, fields) for each in tokens])[date_of_each]
+        for name, fields in ORDERS.items()
+        if order in (None, name)
+    }
+    dated = any(np.isfinite(each).any() for each in days.values())
+    if not dated:
         counts = np.array([_days_elapsed(each) for each in written])[date_of_each]
         days = {"year-first": np.where(pc.equal(text, "").to_numpy(False), np.nan, counts)}
     most = max(np.isfinite(each).sum() for each in days.values())
@@ -190,9 +191,11 @@ def _day(tokens: list[str], order: str) -> float:
 
 
 def _days_elapsed(text: str) -> float:
-    """What stands before the hours of a duration, as in `2 days 03:00:00`."""
-    found = re.fullmatch(r"(?:(\d+) ?d(?:ays?)?,? ?)?", text)
-    return int(found[1] or 0) if found else np.nan
+    """A duration such as `0.5 sec`, or what stands before the hours of `2 days 03:00:00`."""
+    if not text:
+        return 0
+    found = re.fullmatch(r"(\d+\.?\d*) ?([a-z]+),? ?", text)
+    return float(found[1]) * _UNITS.get(found[2], np.nan) / DAY if found else np.nan
 
 
 def _offsets(zones: list[str]) -> np.ndarray:
