@@ -83,7 +83,6 @@ def contents(data, **options):
     return found | {"columns": recording.about.columns, "problems": len(recording.about.problems)}
 
 
-@pytest.mark.slow
 @given(logs(), st.sampled_from([None, "obs_b,obs_a"]))
 def test_frames_and_their_parquet_read_as_the_csv_does(log, obs):
     in_pandas, in_polars, lengths = log

@@ -135,9 +135,9 @@ def test_numbers_are_not_taken_for_dates(form):
     assert recording.about.columns.obs[0].startswith("pressure")
 
 
-@pytest.mark.parametrize("header", ["step", "timestamp"])
-def test_large_integers_keep_every_digit(header):
-    ticks = [1_773_482_400_000_000_000 + at for at in (0, 1, 2, 3, 9, 10, 11)]
+@pytest.mark.parametrize(("header", "first"), [("step", 2**63), ("timestamp", 1_773 * 10**15)])
+def test_large_integers_keep_every_digit(header, first):
+    ticks = [first + at for at in (0, 1, 2, 3, 9, 10, 11)]
     assert runs(read(ticks, header, newest_first=True)) == [4, 3]
 
 

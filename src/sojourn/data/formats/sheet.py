@@ -134,8 +134,9 @@ class Cells:
         column = self._columns[name]
         if pa.types.is_string(column.type):
             text = pc.if_else(self.blank(name), None, pc.utf8_trim_whitespace(column))
-            with suppress(pa.ArrowInvalid):
-                return text.cast(pa.int64())
+            for kind in (pa.int64(), pa.uint64()):
+                with suppress(pa.ArrowInvalid):
+                    return text.cast(kind)
         return column if pa.types.is_integer(column.type) else None
 
     def numbers(self, name: str) -> Any:
