@@ -80,6 +80,19 @@ def test_a_reward_computed_from_a_faulty_reading_goes_with_it():
     assert (len(recording), recording.rewards.min() > -5) == (ROWS - 2, True)
 
 
+def test_faulty_actions_are_left_out():
+    for actions, fault in ((350 + noise(), 0), (np.tanh(noise()), 5000.5)):
+        actions[750] = fault
+        assert len(read_recording(log(actions=actions))) == ROWS - 1
+
+
+def test_a_crash_penalty_stays_when_a_code_goes():
+    rewards = np.where(LAST, -999, noise())
+    rewards[750] = -9999
+    kept = read_recording(log(rewards=rewards)).rewards
+    np.testing.assert_array_equal(kept, np.delete(rewards, 750))
+
+
 def test_a_code_in_a_stated_successor_is_found():
     obs = 350 + noise()
     following = np.roll(obs, -1)
@@ -95,6 +108,14 @@ def test_a_column_that_is_mostly_codes_is_asked_about():
     assert len(read_recording(data, drop_invalid=True)) == 800
 
 
+def test_a_sensor_that_is_dead_throughout_one_file_is_refused():
+    np.savez("1.npz", **log())
+    np.savez("2.npz", **log(observations=np.full(ROWS, -9999.0)))
+    with pytest.raises(sojourn.InputError, match=r"holds -9999 in 2\.npz"):
+        read_recording("*.npz")
+    assert len(read_recording("*.npz", keep_outliers=True)) == 2 * ROWS
+
+
 GENUINE = {
     "heavy tail": noise() / abs(noise(5)),
     "lognormal": np.exp(3 * noise()),
@@ -108,6 +129,7 @@ GENUINE = {
     "contact": RARE * 800 * np.exp(noise()),
     "noisy contact": 0.05 * noise() + RARE * 800,
     "one impact": 0.05 * noise() + 800 * (np.arange(ROWS) == 700),
+    "saturated impacts": np.where(RARE, 500, 0.05 * noise()),
     "0 at each start": np.where(np.roll(LAST, 1), 0, 350 + noise()),
 }
 

@@ -20,9 +20,10 @@ HUGE = 1e20
 """From here up, any value counts as a code."""
 
 # Distances from the median, as multiples of the furthest among the rest of the column.
-CODE_GAP, ZERO_GAP, STUCK_GAP, SPIKE_GAP = 2, 5, 20, 200
-LARGE = 1e4
-"""The least size of a spike in an action, or in a reading that rests near 0 as a force does."""
+CODE_GAP, STUCK_GAP, SPIKE_GAP = 2, 20, 200
+ZERO_GAP = {"observations": 5, "actions": 50, "rewards": np.inf}
+LEAST_SPIKE = {"observations": 1e4, "actions": 1e3, "rewards": 1e9}
+"""Smaller values may be impacts, rare actions or penalties. A reading far from 0 has no least."""
 FEWEST_ROWS, FEWEST_FOR_NOISE, SAMPLE = 8, 50, 1000
 WIDEST = 256
 """An array with several axes and more entries than this is an image or a map."""
@@ -57,7 +58,7 @@ def far_rows(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     if not len(others):
         return np.zeros_like(allowed)
     low, high = others.min(), others.max()
-    return allowed & (abs(values - (low + high) / 2) > ZERO_GAP * (high - low) / 2) & (high > low)
+    return allowed & (abs(values - (low + high) / 2) > 3 * (high - low)) & (high > low)
 
 
 def is_code(values: np.ndarray) -> np.ndarray:
@@ -72,7 +73,7 @@ def _suspects(table: np.ndarray) -> np.ndarray:
     low, middle, high = sample[[len(sample) // 4, len(sample) // 2, len(sample) * 3 // 4]]
     with np.errstate(invalid="ignore", over="ignore"):
         distance, spread = abs(extremes - middle), high - low
-        near = distance <= np.where(extremes == 0, ZERO_GAP, STUCK_GAP) * spread
+        near = distance <= np.where(extremes == 0, min(ZERO_GAP.values()), STUCK_GAP) * spread
     return np.flatnonzero((is_code(extremes) | ~near).any(0))
 
 
@@ -90,17 +91,22 @@ def _in_column(column: int, values: np.ndarray, role: Role) -> Outliers | None:
     for first in gaps[within[gaps - 1] >= 0.7 * below[-1]]:
         rest, far = distinct[:first], distinct[first:]
         if coded[first:].all():
-            # Beside one other value, 999 may be a bonus and 65535 full power.
-            wrong = first > 1 or role == "observations" or (far < 0).all() or far.min() >= HUGE
+            wrong = _are_codes(rest, far, role)
         else:
             uncoded = ~coded[first:]
-            wrong = role != "rewards" and _are_faults(
-                values, rest, far[uncoded], counts[first:][uncoded], role
-            )
+            wrong = _are_faults(values, rest, far[uncoded], counts[first:][uncoded], role)
         if wrong:
             rows = np.flatnonzero(np.isin(values, far))
             return Outliers(column, rows, rest.min(), rest.max(), bool(coded[first:].all()))
     return None
+
+
+def _are_codes(rest: np.ndarray, far: np.ndarray, role: Role) -> bool:
+    """Both are in order of distance from the median."""
+    if abs(far[0]) >= HUGE:  # unless the whole column is astronomical
+        return bool(abs(far[0]) / SPIKE_GAP > abs(rest).max())
+    # Beside one other value, 999 may be a bonus and 65535 full power.
+    return len(rest) > 1 or role == "observations" or bool((far < 0).all())
 
 
 def _are_faults(
@@ -116,9 +122,10 @@ def _are_faults(
         return False
     distance, reach = abs(far - rest[0]), abs(rest[-1] - rest[0])
     has_level = role == "observations" and not rest.min() <= 0 <= rest.max()
-    wrong = few & (distance > SPIKE_GAP * reach) & (has_level | (abs(far) >= LARGE))
-    if role == "observations" and len(far) <= 3 and np.mean(ordinary == rest[0]) < 0.5:
-        exact = (counts > 1) | ((far % 1 == 0) & (rest % 1 != 0).any())
-        wrong |= exact & (distance > STUCK_GAP * reach)
-        wrong |= (far == 0) & (distance > ZERO_GAP * reach)
+    wrong = few & (distance > SPIKE_GAP * reach) & (has_level | (abs(far) >= LEAST_SPIKE[role]))
+    if len(far) <= 3 and np.mean(ordinary == rest[0]) < 0.5:
+        wrong |= (far == 0) & (distance > ZERO_GAP[role] * reach)
+        if role == "observations":
+            exact = (counts > 1) | ((far % 1 == 0) & (rest % 1 != 0).any())
+            wrong |= exact & (distance > STUCK_GAP * reach) & (has_level | (abs(far) > 1000))
     return bool(wrong.all())

@@ -28,6 +28,7 @@ from sojourn.data.log import Log, assemble
 from sojourn.data.names import listing, natural
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About, End, Recording, concatenate
+from sojourn.data.screening import check_together
 
 if TYPE_CHECKING:
     from sojourn.data.formats.sheet import Sheet
@@ -54,6 +55,8 @@ def read_recording(data: Any, time_limit: float | None = None, **options: Any) -
         parts = [_read_path(path, reading) for path in paths]
         with _blaming(name):
             recording = replace(concatenate(parts), name=name)
+            if reading.several_files and not reading.keep_outliers:
+                check_together(parts, recording)
     else:
         with _blaming("the data"):
             recording = assemble(_from_memory(data, reading), reading)
