@@ -10,6 +10,7 @@ from sojourn.core.spaces import Columns
 from sojourn.data.columns import find_columns
 from sojourn.data.reader import read_recording
 from sojourn.data.recording import arranged
+from sojourn.rewards import epic
 
 
 @pytest.mark.parametrize(
@@ -92,3 +93,16 @@ def test_a_starting_policy_meets_a_log_by_name():
     )
     assert other.columns == one.columns
     assert other([1.0, -1.0]) == one([1.0, -1.0])
+
+
+@pytest.mark.slow
+def test_a_saved_reward_meets_a_log_by_name():
+    Path("logs").mkdir()
+    table = write("first.csv", "obs_temp,obs_flow,action,reward", [0, 1, 2, 3])
+    write("second.csv", "obs_flow,obs_Temp,action,reward", [1, 0, 2, 3])
+    for episode, rows in enumerate(np.split(table, 8)):
+        header = "obs_temp,obs_flow,action,reward"
+        np.savetxt(f"logs/{episode}.csv", rows, delimiter=",", header=header, comments="")
+    sojourn.reward("logs", steps=1, out="paid", quiet=True)
+    one = epic("paid", lambda obs, *_: obs[:, 0], "first.csv")
+    assert epic("paid", lambda obs, *_: obs[:, 1], "second.csv") == pytest.approx(one)
