@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from io import BufferedReader
 from pathlib import Path
 
-
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 command_started: ContextVar[float] = ContextVar("command_started")
