@@ -15,7 +15,7 @@ WATCHED = f"""
 import os, sys
 
 def watch(event, details):
-    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"):
+    if event.startswith("socket.") and event != "socket.gethostname":
         os._exit(99)
     if event == "import" and details[0] in ("onnxruntime", "ray"):
         if any(os.environ.get(name) != value for name, value in {json.dumps(SWITCHES)}.items()):

@@ -7,8 +7,10 @@ import sys
 import tempfile
 import threading
 import time
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -152,6 +154,25 @@ def test_a_child_keeps_its_parents_pipe_apart_from_standard_input():
     code += "; print(open(0).read(), pipe.read())"
     done = subprocess.run([sys.executable, "-c", code], input=b"order", capture_output=True)
     assert done.stdout.split() == [b"b'order'"]
+
+
+def test_sigterm_while_waiting_for_a_cluster_is_not_taken_for_ctrl_c(monkeypatch):
+    def wait(tasks, **_):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt from None  # as Ray does
+        assert ray.wait.call_count == 1
+        return [], tasks
+
+    def init(address, **_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    ray = Mock(init=init, wait=Mock(side_effect=wait), is_initialized=lambda: False)
+    ray.__spec__ = ModuleSpec("ray", None)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    Path("plan.toml").write_text("job = 'train'\ntasks = ['Pendulum-v1']")
+    assert main(["sweep", "plan.toml", "--address", "127.0.0.1:6379"]) == 143
 
 
 def test_joining_a_cluster_leaves_sigterm_alone_and_a_failure_names_the_client(monkeypatch):

@@ -125,7 +125,7 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
         raise InputError(f"callback must be a function of a row of metrics, not {callback!r}.")
     budget = Budget.of(arguments.pop("steps"), arguments.pop("seconds"))
     seed, interrupts = number("seed", arguments.pop("seed"), int, 0), Interrupts()
-    with interrupts.caught():
+    with interrupts.caught(), budget.made_current():
         plan: Plan = resolve_name(_PLANNERS[folder.record["job"]])(**arguments)
         settings = arguments["settings"]
         if isinstance(arguments["method"], str | None) and not isinstance(settings, Recorded):

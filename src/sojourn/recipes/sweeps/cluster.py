@@ -17,12 +17,18 @@ from sojourn.recipes.inputs import FILES, expand
 from sojourn.recipes.sweeps.grid import Cell
 from sojourn.recipes.sweeps.process import TRIES, Ending, carry_out
 from sojourn.training.folder import CHECKPOINT, LOCK
+from sojourn.training.interrupts import Interrupts
 
 MOST_BYTES = 2**31
 
 
 def on_cluster(
-    cells: Sequence[Cell], out: Path, home: Path, extra: Sequence[str], address: str
+    cells: Sequence[Cell],
+    out: Path,
+    home: Path,
+    extra: Sequence[str],
+    address: str,
+    interrupts: Interrupts,
 ) -> Generator[tuple[Cell, Ending], None, None]:
     """Ray starts a run again when its worker or node is lost. Only a whole one reaches `out`."""
     through_client = address.startswith("ray://")
@@ -43,7 +49,11 @@ def on_cluster(
             for cell, call in zip(cells, calls, strict=True)
         }
         while waiting:
-            cell = waiting.pop(done := ray.wait(list(waiting), fetch_local=False)[0][0])
+            with interrupts.held_off():  # or Ray would report SIGTERM as Ctrl-C
+                ready = ray.wait(list(waiting), timeout=0.5, fetch_local=False)[0]
+            if not ready:
+                continue
+            cell = waiting.pop(done := ready[0])
             try:
                 ending, folder = ray.get(done)
             except ray.exceptions.RayError as error:

@@ -105,7 +105,7 @@ def _run_all(
     workers = number("workers", cores() if workers is None else workers, int, 1)
     failures: dict[str, Ending] = {}
     check_can_be_sent(cell.arguments for cell in cells)
-    with _claimed(folder), Interrupts().caught():
+    with _claimed(folder), (interrupts := Interrupts()).caught():
         left = [cell for cell in cells if _result(folder / cell.name) is None]
         done = len(cells) - len(left)
         say(f"The sweep is in {folder}, with {done:,} of {len(cells):,} runs finished so far.")
@@ -113,7 +113,7 @@ def _run_all(
         if others := present - {cell.name for cell in cells}:
             say(f"Runs with other arguments or inputs are kept, but not counted: {len(others):,}.")
         endings = (
-            on_cluster(left, folder, home, paths_in(files), address)
+            on_cluster(left, folder, home, paths_in(files), address, interrupts)
             if address and left
             else _on_cores(left, folder, home, workers)
         )
