@@ -60,7 +60,9 @@ def test_fields_match_by_name_and_mistakes_are_named():
         layout.encode(observation)
 
 
-@pytest.mark.parametrize("actions", [spaces.Discrete(3, start=2), spaces.Box(0, np.inf, (2, 2))])
+@pytest.mark.parametrize(
+    "actions", [spaces.Discrete(3, start=2), spaces.Box(0, np.inf, (2, 2)), spaces.MultiBinary(8)]
+)
 def test_spaces_survive_json(actions):
     described = convert(NESTED, actions)
     assert Spaces.from_json(json.loads(json.dumps(described.to_json()))) == described

@@ -16,7 +16,9 @@ from sojourn.core.gymnasium_spaces import convert
 from sojourn.core.spaces import Spaces
 from sojourn.maths.moments import Scaler
 from sojourn.networks import onnx_graph
+from sojourn.networks.actor import Actor
 from sojourn.networks.blueprint import Blueprint
+from sojourn.networks.mlp import MLP
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import save_policy
 from tests.toys import Cue, Recaller, corridor, recording
@@ -49,6 +51,9 @@ def saved_policy(observed, acted, head="gaussian", **shape):
         *((VECTOR, LOPSIDED, {"head": head}) for head in ("mixture", "implicit", "flow")),
         (VECTOR, spaces.Discrete(4, start=3), {"history": 3}),
         (spaces.Discrete(5), spaces.Discrete(2), {"recurrent": True}),
+        (VECTOR, spaces.MultiDiscrete([3, 2], start=[-1, 0]), {}),
+        (VECTOR, spaces.MultiDiscrete([5, 3, 4]), {}),
+        (VECTOR, spaces.MultiBinary((2, 4)), {}),
         (NESTED, spaces.Box(-1, 1, (2, 2)), {}),
         (NESTED, LOPSIDED, {"recurrent": True, "history": 2, "head": "flow", "chunk": 3}),
     ],
@@ -73,6 +78,7 @@ def test_onnxruntime_gives_the_policys_actions_over_an_episode(observed, acted, 
         assert all(acted.contains(each) for each in action)
 
 
+@pytest.mark.slow
 def test_from_a_csv_to_a_model_that_runs_without_jax():
     obs = np.random.default_rng(0).normal([300, 1e5], [5, 900], (400, 2))
     rows = np.column_stack([np.arange(400) // 20, obs, 40 + 2 * (300 - obs[:, 0])])
@@ -90,6 +96,7 @@ def test_from_a_csv_to_a_model_that_runs_without_jax():
     assert heat == pytest.approx(run.policy({"obs_pressure": 1e5, "obs_temp": 303})[0], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_an_export_can_be_evaluated():
     run = sojourn.imitate(recording(Recaller(), Cue, 20), history=4, steps=500, quiet=True)
     sojourn.export(run, "cue.onnx")
@@ -97,6 +104,36 @@ def test_an_export_can_be_evaluated():
     Path("cue.onnx").write_bytes(Path("cue.onnx").read_bytes()[:900])
     with pytest.raises(sojourn.InputError, match=r"cue\.onnx is not a whole ONNX model"):
         sojourn.evaluate("cue.onnx", corridor)
+
+
+def save_ranked_policy():
+    """Its critic's values are near 3,000, and differ by a few of float32's last digits."""
+    rng = np.random.default_rng(0)
+    generator, critic = MLP.create(rng, (5, 16, 1)), MLP.create(rng, (5, 16, 1), layer_norm=True)
+    actor = Actor(
+        generator,
+        None,
+        "ranked",
+        convert(spaces.Box(-3, 3, (4,)), spaces.Box(-1, 1, (1,))),
+        probes=rng.standard_normal((10, 1), "f4"),
+        critic=critic.rescaled(np.float32(3000), np.float32(1e-3)),
+    )
+    save_policy(Policy(Scaler(np.zeros(4, "f4"), np.ones(4, "f4")), actor), Path("policy"))
+    return Policy(Scaler(np.zeros(4, "f4"), np.ones(4, "f4")), replace(actor, critic=critic))
+
+
+def test_rounding_does_not_pick_the_ranked_heads_winner():
+    unshifted, obs = save_ranked_policy(), np.random.default_rng(1).standard_normal((500, 4), "f4")
+    session = onnxruntime.InferenceSession(sojourn.export("policy", "model.onnx").path)
+    for actions in sojourn.load_policy("policy")(obs), session.run(None, {"observation": obs})[0]:
+        np.testing.assert_allclose(actions, unshifted(obs), atol=1e-5)
+
+
+def test_a_model_that_picks_other_winners_is_not_written(monkeypatch):
+    save_ranked_policy()
+    monkeypatch.setitem(onnx_graph._FUNCTIONS, "power", "Add")  # only the critic normalises
+    with pytest.raises(sojourn.TrainingError, match="differ from the policy's"):
+        sojourn.export("policy", "model.onnx")
 
 
 def test_a_model_that_disagrees_is_not_written(monkeypatch):

@@ -50,6 +50,7 @@ def test_host_device_and_saved_policies_agree(head, tmp_path):
     np.testing.assert_allclose(policy(OBS[2].tolist()), policy(OBS)[2], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_needs_no_simulator(saved):
     script = (
         "import sys, sojourn; policy = sojourn.load_policy('.'); policy.reset();"
@@ -115,3 +116,11 @@ def test_a_file_of_format_version_3_gives_the_actions_that_it_always_did():
     policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version3.safetensors")
     actions = policy(np.array([[1.0, -2], [-0.5, 0.3]]))
     np.testing.assert_allclose(actions.ravel(), [-0.65971, -0.26224], atol=1e-5)
+
+
+def test_a_file_of_format_version_5_gives_the_actions_that_it_always_did():
+    """It has an origin, a mask and independent choices."""
+    policy = sojourn.load_policy(Path(__file__).parent / "saved" / "version5.safetensors")
+    info = {"action_mask": np.arange(12) % 3 > 0}
+    actions = [policy([5_412_345 + step, 0], info).tolist() for step in (-0.2, 0.2)]
+    assert actions == [[2, -1, 2], [4, 1, 3]]

@@ -1,6 +1,9 @@
 """Values that vary by little around a large number work as they do around zero."""
 
+import json
 from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -9,12 +12,18 @@ import pytest
 from gymnasium import spaces
 
 import sojourn
+from sojourn.core.legacy import plain_spaces
 from sojourn.core.origins import origin_of
 from sojourn.data.fitting import settle_spaces
 from sojourn.data.reader import read_recording
 from sojourn.recipes.design import design
+from sojourn.simulators.probing import agents_with_origins
 from sojourn.simulators.task import Task
+from sojourn.simulators.teams import TeamTask
+from sojourn.training import loop
+from sojourn.training.budget import Budget
 from sojourn.training.simulation import random_play
+from tests.team_toys import Road
 
 NORTHING = 5_412_345.0
 NOISE = np.random.default_rng(0).uniform(-1, 1, 600)
@@ -23,11 +32,10 @@ NOISE = np.random.default_rng(0).uniform(-1, 1, 600)
 class Rail(gymnasium.Env):
     """It starts at one place, and its first few actions do not move it."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, offset=NORTHING):
-        self.offset = offset
+    def __init__(self, offset=NORTHING, declared=np.float64):
+        self.offset, self.observation_space = offset, spaces.Box(-np.inf, np.inf, (2,), declared)
 
     def reset(self, *, seed=None, options=None):
         self.place = self.time = 0
@@ -57,11 +65,12 @@ def test_only_what_float32_would_lose_has_an_origin(values, origin):
     assert origin_of(values[:, None]) == pytest.approx([origin], rel=1e-9)
 
 
-def test_a_simulator_is_seen_as_with_no_offset():
+@pytest.mark.parametrize("declared", [np.float64, np.float32])
+def test_a_simulator_is_seen_as_with_no_offset(declared):
     def seen(offset):
-        task = Task(partial(Rail, offset))
+        task = Task(partial(Rail, offset, declared))
         task.narrow(design(task.spaces, task, None, {}).spaces)
-        layout, steps = task.spaces.observations, random_play(task, 0, 20)
+        layout, steps = task.spaces.observations, random_play(task, Budget(), 0, 20)
         return layout.decode(steps.obs) - [offset, 0], str(layout)
 
     (far, described), (near, plain) = seen(NORTHING), seen(0.0)
@@ -89,3 +98,31 @@ def test_a_clone_and_its_export_keep_the_variation(seed):
     assert export.float64 == ("observation", "action")
     got = onnxruntime.InferenceSession("far.onnx").run(None, {"observation": obs})[0]
     np.testing.assert_allclose(got, run.policy(obs), atol=1e-4, rtol=0)
+
+
+class FarRoad(Road):
+    def observation_space(self, agent):
+        return Rail().observation_space
+
+    def observe(self):
+        return {agent: side + np.array([1e9, 0]) for agent, side in self.sides.items()}
+
+
+def test_each_agent_of_a_team_has_its_origins():
+    agents = agents_with_origins(TeamTask(FarRoad))
+    assert [each.observations.fields[0].origin for each in agents] == [(1e9, 0)] * 2
+
+
+@pytest.mark.slow
+def test_a_run_that_version_0_4_began_resumes_with_the_spaces_that_it_had(monkeypatch):
+    obs = np.column_stack([1e9 + 10 * NOISE, NOISE])
+    seen = {"seen": obs, "action_mask": obs > 0}
+    for name, log in {"far": log_of(obs, obs > 0), "masked": log_of(seen, NOISE > 0)}.items():
+        with plain_spaces(True), monkeypatch.context() as patch:
+            patch.setattr(loop._Loop, "_between_rounds", Mock(side_effect=KeyboardInterrupt))
+            with pytest.raises(KeyboardInterrupt):
+                sojourn.imitate(log, steps=200, out=name, quiet=True)
+        record = json.loads(Path(name, "run.json").read_text())
+        del record["call"]["parts"]
+        Path(name, "run.json").write_text(json.dumps(record))
+        assert sojourn.resume(name, data=log, quiet=True).steps == 200

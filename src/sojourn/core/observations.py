@@ -12,7 +12,7 @@ import numpy as np
 from sojourn.core import images, rows
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.errors import InputError
-from sojourn.core.origins import origin_of
+from sojourn.core.origins import MOST_OFFSET, origin_of
 
 MOST_FEATURES = 4096
 """Besides images. These go to dense layers, so more would be slow and would not learn."""
@@ -95,8 +95,9 @@ class Field:
         """With an origin, if these consecutive values need one."""
         if self.categories or images.picture(self.shape, self.dtype):
             return self
-        origin = origin_of(values)
-        return replace(self, origin=tuple(origin.ravel().tolist())) if origin.any() else self
+        if not (origin := origin_of(values)).any():
+            return self
+        return replace(self, dtype=str(values.dtype), origin=tuple(origin.ravel().tolist()))
 
     def __str__(self) -> str:
         origins = ", ".join(f"{each:.15g}" for each in self.origin if each)
@@ -166,8 +167,20 @@ class Observations:
         if len(goals) == len(GOALS) and goals[0].shape == goals[1].shape:
             # Hindsight writes one goal over the other, so they must be encoded alike.
             values = {**values, **dict.fromkeys(GOALS, np.concatenate(goals))}
-        fields = (field.centred(values[field.name]) for field in self.fields)
+        fields = (f.centred(values[f.name]) if f.name in values else f for f in self.fields)
         return replace(self, fields=tuple(fields))
+
+    def as_given(self, observation: Any) -> "Observations":
+        """A space may say float32, Gymnasium's default, of large values that come as float64."""
+
+        def widened(field: Field) -> Field:
+            value = field.pick(observation)
+            is_wide = value.dtype == np.float64 and (abs(value) > MOST_OFFSET).any()
+            return (
+                replace(field, dtype="float64") if is_wide and field.dtype == "float32" else field
+            )
+
+        return replace(self, fields=tuple(map(widened, self.fields)))
 
     def for_networks(self, image_side: int) -> "Observations":
         """With images marked, and shrunk to fit `image_side`. Only then is encoding lossy."""
@@ -243,15 +256,23 @@ class Observations:
 
     def recoded(self, flat: np.ndarray, theirs: "Observations") -> np.ndarray:
         """What `theirs` encoded, as this encodes it. Fields may lie in another order."""
-        return flat if theirs == self else self.encode(theirs.decode(flat), theirs.info(flat))
+        if theirs == self:
+            return flat
+        if theirs.pixels:  # they stay as small as they were shrunk
+            return self._shrunk.encode(theirs.shown(flat), theirs.info(flat))
+        return self.encode(theirs.decode(flat), theirs.info(flat))
 
     def shown(self, flat: np.ndarray) -> Any:
         """As `decode`, but images stay at the size to which they were shrunk, channels last."""
+        return self._shrunk.decode(flat)
+
+    @cached_property
+    def _shrunk(self) -> "Observations":
         fields = (
             replace(field, shape=field.picture, pool=0) if field.pool else field
             for field in self.fields
         )
-        return Observations(tuple(fields)).decode(flat)
+        return replace(self, fields=tuple(fields))
 
     def through(self, flat: Array, see: Callable[[Field, Array], Array]) -> Array:
         """`flat` with each image replaced by the features that `see` finds in it."""

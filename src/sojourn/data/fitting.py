@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
+from sojourn.core.legacy import PLAIN_SPACES
 from sojourn.core.masks import mask_among, with_mask
 from sojourn.core.observations import Field, Observations, path_of
 from sojourn.core.origins import MOST_OFFSET, exceeds_float32, is_offset
@@ -24,6 +25,7 @@ from sojourn.data.recording import Recording, locate
 
 MOST_INFERRED_CHOICES = 64
 """Integer actions that span more values than this are taken for a quantity, not a choice."""
+MASKS_READ = 256
 NO_ACTIONS = ContinuousActions((), (), (0,))
 
 
@@ -33,10 +35,13 @@ def settle_spaces(
     action_bounds: Any,
     discrete: bool | int,
     start: Spaces | None = None,
+    *,
+    amounts: bool = False,
 ) -> Spaces:
     """The task's spaces, or those that the data implies, within any bounds that were declared.
 
-    Without a task, the actions also cover those of a policy to `start` from.
+    Without a task, the actions also cover those of a policy to `start` from, and `amounts` says
+    that several columns of whole numbers are not choices.
     """
     if task is not None:
         if discrete and not task.discrete:
@@ -46,6 +51,8 @@ def settle_spaces(
     recorded, declared = recording.actions, _declared_actions(recording)
     assert recorded is not None, "without a simulator, only cloning is possible"
     continuous = action_bounds is not None or not (start is None or start.discrete)
+    if recorded[0].size > 1 and not isinstance(declared, ContinuousActions):
+        continuous |= amounts or PLAIN_SPACES.get()
     if declared is None or discrete or continuous:
         actions = _implied_actions(recorded, discrete, continuous)
     else:
@@ -57,9 +64,22 @@ def settle_spaces(
     observations = implied_observations(recording)
     mask = mask_among(observations, recording.about.columns.obs)
     if mask and type(actions) is DiscreteActions and declared is None:
-        # The mask tells of choices that were never made.
-        actions = replace(actions, size=max(actions.size, mask.size))
+        actions = _masked_choices(recording, replace(observations, mask=mask)) or actions
     return with_mask(Spaces(observations, actions), mask)
+
+
+def _masked_choices(recording: Recording, layout: Observations) -> DiscreteActions | None:
+    """A choice for each entry of the mask, numbered so that most logged actions are legal."""
+    assert recording.actions is not None
+    values = [recording.obs[f.name][:MASKS_READ].reshape(-1, *f.shape) for f in layout.fields]
+    legal, actions = layout.parts(values)[-1], recording.actions.ravel().astype(int)
+    size, taken = legal.shape[1], actions[:MASKS_READ]
+    starts = sorted(range(actions.max() - size + 1, actions.min() + 1), key=abs)
+    if not starts:
+        return None
+    return DiscreteActions(
+        size, max(starts, key=lambda s: legal[range(len(taken)), taken - s].sum())
+    )
 
 
 def _declared_actions(recording: Recording) -> Actions | None:
@@ -137,7 +157,7 @@ def _with_switches(
         return actions
     rows, (low, high) = recorded.reshape(len(recorded), -1), np.array([actions.low, actions.high])
     found = _zero_or_one(rows)
-    if bounds is not None and found.all():
+    if (bounds is not None and found.all()) or PLAIN_SPACES.get():
         return actions
     found[found] = rows[:, found].any(0) & ~rows[:, found].all(0)
     found &= (low <= 0) & (high >= 1) if narrows else (low == 0) & (high == 1)

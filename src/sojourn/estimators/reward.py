@@ -125,8 +125,7 @@ class Reward:
     def translated(self, steps: Step, spaces: Spaces) -> Step:
         """Steps that were encoded by `spaces`, as this reward encodes them."""
         ours, theirs = self.spaces.observations, spaces.observations
-        if not theirs.pixels:
-            steps = steps.seen(lambda flat: ours.recoded(flat, theirs))
+        steps = steps.seen(lambda flat: ours.recoded(flat, theirs))
         if self.reads_actions and self.spaces.actions != spaces.actions:
             actions = self.spaces.actions
             unit = actions.to_unit(spaces.actions.to_task(steps.action))

@@ -88,7 +88,10 @@ class Ranked(NamedTuple):
     def mode(self) -> Array:
         raw = self.generator.samples(self.generator.probes)
         actions = namespace(raw).tanh(raw)
-        return _best(actions, namespace(raw).sum(self.critic.samples(actions), axis=-1))
+        # Values differ by so little of their size that, in float32, rounding would often pick the
+        # best, and differently in each runtime.
+        critic = self.critic._replace(from_features=self.critic.from_features.astype(float))
+        return _best(actions, namespace(raw).sum(critic.samples(actions.astype(float)), axis=-1))
 
 
 class Flow(Generator):

@@ -150,7 +150,7 @@ def _disagreement(policy: Policy, exported: OnnxPolicy) -> float:
             error = np.maximum(error - np.spacing(size), 0) / span
         errors.append(error.max(1))
     picks = not isinstance(actions, ContinuousActions) or bool(actions.switches)
-    picks |= policy.actor.head in MULTIMODAL
+    picks |= policy.actor.head in (*MULTIMODAL, "ranked")
     return float(np.quantile(errors, 1 - TIES * policy.actor.chunk * picks))
 
 

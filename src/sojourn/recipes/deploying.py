@@ -40,9 +40,7 @@ class Export:
                 "that float32 would round their variation away."
             )
         if "action_mask" in self.inputs:
-            lines.append(
-                "Pass info['action_mask'] as action_mask, with 1 for each legal choice."
-            )
+            lines.append("Pass info['action_mask'] as action_mask, with 1 for each legal choice.")
         lines += [
             f"Order of {role}: {', '.join(names)}" for role, names in self.columns.items() if names
         ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from sojourn.core.errors import InputError
 from sojourn.core.machine import cores
-from sojourn.core.observations import IMAGE_SIDE
+from sojourn.core.observations import IMAGE_SIDE, MASK
 from sojourn.core.pictures import visits
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns
@@ -129,7 +129,7 @@ def _report(shop: Workshop, grounding: Grounding) -> None:
     shop.found["error_after"] = after = replays.error(misses)
     names = shop.spaces.observations.names()
     sides = dict(zip(("the grounded simulator", "the log"), replays.changes(misses), strict=True))
-    changes = [f"change of {names[column]}" for column in replays.columns.tolist()]
+    changes = [f"change of {names.get(column, MASK)}" for column in replays.columns.tolist()]
     run.pictures.append(visits("Where the simulator goes, against where it should", changes, sides))
     run.note(
         f"The error on held-out episodes is {before:.3g} before grounding and {after:.3g} after, "

@@ -52,7 +52,7 @@ class Logbook:
                     f"The policy needs the legal actions from its task's `info`, and "
                     f"{recording.name} has none. Judge it with --env."
                 )
-            spaces = replace(spaces, observations=like.spaces.observations)
+            spaces = replace(spaces, observations=like.spaces.observations.centred(recording.obs))
         if spaces.observations.for_networks(12).pixels:
             raise InputError(NO_IMAGES + " Pick other fields with --obs.")
         declared = action_bounds is not None or recording.about.declared.action_space is not None

@@ -59,8 +59,9 @@ def plan(
         recording = read_recording(data, task.horizon, **reading)
     check_is_log(recording, " Otherwise use `sojourn imitate`.")
     recording = arranged(recording, start.columns) if start else recording
+    amounts = task is not None and not task.spaces.discrete
     spaces = settle_spaces(
-        recording, None, action_bounds, discrete, start.spaces if start else None
+        recording, None, action_bounds, discrete, start.spaces if start else None, amounts=amounts
     )
     blueprint = design(spaces, None, start, shape)
     learner.check(name, blueprint)

@@ -62,15 +62,15 @@ class MaxEnt:
         run.note(f"The visitation is matched to within {found.gap:.2g} in every state.")
 
         ones = np.ones(model.states, np.float32)
-        scaler, plain = Scaler(0 * ones, ones), replace(spaces.observations, mask=None)
-        spaces = replace(spaces, observations=plain)
+        gain = np.ones(spaces.observations.size, np.float32)  # of any mask too
         # The view gives s and s' - s, whose sum is s'.
         paid = _linear(np.concatenate([found.reward, found.reward, [0]])[:, None])
-        run.keep_reward(Reward(scaler, View(ones, "ss", spaces), (paid,)))
+        run.keep_reward(Reward(Scaler(0 * gain, gain), View(ones, "ss", spaces), (paid,)))
         logits = _linear(np.log(found.policy[0] + 1e-30))
         appoint_judge(run, evidence.task, lambda _: 0.0, "loss")
-        policy = Policy(scaler, Actor(logits, None, "categorical", spaces))
-        run.offer("maxent", refitted(policy, evidence.blueprint.spaces))
+        plain = replace(spaces, observations=replace(spaces.observations, mask=None))
+        policy = Policy(Scaler(0 * ones, ones), Actor(logits, None, "categorical", plain))
+        run.offer("maxent", refitted(policy, spaces))
 
 
 def _model_and_expert(evidence: Evidence) -> tuple[tabular.TabularTask, np.ndarray]:

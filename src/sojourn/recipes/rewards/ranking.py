@@ -18,6 +18,7 @@ from sojourn.recipes.rewards.fitting import Fitting
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.simulators.rollouts import play
 from sojourn.training.run import Run
+from sojourn.training.simulation import episodes_in_time
 
 LEVELS, IDLE_LEVELS = 20, 3
 """Of noise, evenly spaced from none. At the last few, continuous actions stay in the middle."""
@@ -103,7 +104,10 @@ class DRex(TRex):
         played: list[Step] = []
         levels = np.arange(LEVELS) / LEVELS
         spare = run.budget.seconds_left / 3
-        with closing(evidence.task.open(LEVELS, cores())) as simulator:
+        with (
+            episodes_in_time(evidence.task, run.budget, LEVELS),
+            closing(evidence.task.open(LEVELS, cores())) as simulator,
+        ):
 
             def act(obs: np.ndarray, _: np.ndarray) -> np.ndarray:
                 unit = clone.act(clone.blank_memory(len(obs)), obs)[1]

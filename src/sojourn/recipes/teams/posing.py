@@ -21,6 +21,7 @@ from sojourn.recipes.options import Environment, PathLike
 from sojourn.recipes.teams.demonstrations import demonstrated
 from sojourn.recipes.teams.playing import fitting_team
 from sojourn.recipes.teams.problem import Problem
+from sojourn.simulators.probing import agents_with_origins
 from sojourn.simulators.teams import TeamTask
 from sojourn.training.run import Run
 
@@ -90,7 +91,8 @@ def _blueprints(
         return replace(design(spaces, None, start, shape), masked=is_masked(spaces))
 
     blueprints = [
-        designed(each.spaces, given[each.name] if given else None) for each in task.roster.members
+        designed(spaces, given[name] if given else None)
+        for name, spaces in zip(task.roster.names, agents_with_origins(task), strict=True)
     ]
     task.narrow((each.spaces for each in blueprints), central=central)
     world = task.roster.overview(np.zeros((1, len(task.roster.flags)), np.float32)).size
