@@ -97,6 +97,20 @@ def test_slow_resets_end_the_job_in_time_and_it_says_that_nothing_was_learned(jo
     assert any("saved untried" in note for note in result.notes)
 
 
+def test_a_reward_that_had_no_time_to_learn_is_not_saved():
+    Clock.reset = 0.6
+    with pytest.raises(sojourn.TrainingError, match="Raise --seconds"):
+        sojourn.reward(demos(), slow, method="airl", seconds=SECONDS, quiet=True)
+    assert Clock.now <= SECONDS
+
+
+@pytest.mark.slow
+def test_an_expert_s_first_episodes_count_too():
+    result = JOBS["dagger"](seconds=SECONDS, quiet=True)
+    assert Clock.now <= SECONDS
+    assert any("the return counts only those steps" in note for note in result.notes)
+
+
 @pytest.mark.parametrize(("seconds", "rows"), [(math.inf, 800), (1000, 800), (20, 100)])
 def test_a_survey_stops_after_a_tenth_of_the_time(seconds, rows):
     assert len(simulation.random_play(Task(slow), Budget(seconds=seconds), 0, 200).obs) == rows

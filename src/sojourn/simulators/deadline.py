@@ -10,10 +10,14 @@ from sojourn.core.errors import TrainingError
 
 current_deadline: ContextVar[float] = ContextVar("current_deadline", default=math.inf)
 """On the monotonic clock."""
+TOO_FEW_STEPS = "The time ran out before the environment had given enough steps. Raise --seconds."
 
 
 class OutOfTimeError(TrainingError):
     """The deadline passed. A simulator that raised this must be reset before it is used again."""
+
+    def __init__(self, message: str = TOO_FEW_STEPS) -> None:
+        super().__init__(message)
 
 
 @contextmanager
@@ -27,6 +31,4 @@ def stop_at(deadline: float) -> Iterator[None]:
 
 def check_deadline() -> None:
     if time.monotonic() >= current_deadline.get():
-        raise OutOfTimeError(
-            "The time ran out before the environment had given enough steps. Raise --seconds."
-        )
+        raise OutOfTimeError

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -17,7 +18,7 @@ from sojourn.core.spaces import Spaces
 from sojourn.maths.distributions import random_actions
 from sojourn.simulators.dynamics import Dynamics, model_of
 from sojourn.simulators.factory import Factory
-from sojourn.simulators.failures import checked_reset
+from sojourn.simulators.failures import checked_reset, failing_in
 from sojourn.simulators.interface import Outcome, Restorable, Simulator
 from sojourn.simulators.linkage import Linkage, Linked, RestorableLinked, Transform
 from sojourn.simulators.native import NativeSimulator
@@ -80,10 +81,13 @@ class Task:
             self.observation_space = getattr(sample, f"{prefix}observation_space")
             self._given_spaces = self.observation_space, getattr(sample, f"{prefix}action_space")
             self.spaces = gymnasium_spaces.convert(*self._given_spaces)
-            if self.spaces.discrete:
-                info = by_key(checked_reset(sample, seed=0)[1] or {})
+            if model_of(sample.unwrapped) is None or self.spaces.discrete:
+                obs, info = checked_reset(sample, seed=0)
                 batch = (self.vector_size,) if self.vector_size else ()
-                self.spaces = with_info_mask(self.spaces, info, batch)
+                with failing_in("reset"):
+                    layout = self.spaces.observations.as_given(obs)
+                self.spaces = replace(self.spaces, observations=layout)
+                self.spaces = with_info_mask(self.spaces, by_key(info or {}), batch)
             self.spec: Any = None if dynamics or alteration else sample.spec
             self.time_limit = max_episode_steps or time_limit(sample)
             self.step_cap = self.time_limit or STEP_CAP

@@ -70,6 +70,8 @@ class RARL(Method):
         adversary = None
         # An agent that is given needs no first turn.
         for left in range(2 * self.rounds - (policy is not None), 0, -1):
+            if adversary is not None and run.budget.cut_short and run.seconds_to_learn < 1:
+                break  # each further turn would start the slow environment again
             if left % 2 == 0:
                 task = shop.task(grounding)
                 trainee = Trainee(run, task, design(task.spaces, task, policy, {}), self.agent)

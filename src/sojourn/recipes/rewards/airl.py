@@ -23,6 +23,7 @@ from sojourn.recipes.imitation.adversarial import Adversarial, AdversarialState
 from sojourn.recipes.imitation.problem import Arena, prepare
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.recipes.trainee import Trainee
+from sojourn.simulators.deadline import OutOfTimeError
 from sojourn.training.run import Run
 
 MARKS = np.unique(np.round(1.3 ** np.arange(36))).astype(np.int32)
@@ -91,6 +92,8 @@ class AIRL:
             share=LEARNING_SHARE if self.candidates > 1 else 1.0,
         )
         game, copies, rounds = jax.device_get(state.learner)
+        if not rounds:  # an untrained reward would be noise
+            raise OutOfTimeError
         typical, when = arena.scene.typical, np.minimum(MARKS / rounds, 1)
         scaler = arena.observations.scaler(arena.task.spaces.observations.pixels)
         saw_ends = bool(typical.terminated.any() or arena.target.terminated.any())
