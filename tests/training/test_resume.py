@@ -271,6 +271,16 @@ def test_a_run_that_was_given_a_setting_with_no_effect_resumes(monkeypatch):
     assert sojourn.resume("run", quiet=True).steps == 256
 
 
+@pytest.mark.slow
+def test_a_run_that_goes_on_in_a_changed_environment_says_so_and_stands_apart(monkeypatch, capsys):
+    job = partial(sojourn.train, partial(corridor, goal=0.1), method="ppo", settings=SMALL_PPO)
+    interrupted(partial(job, steps=256), monkeypatch)
+    for name, goal in {"same": 0.1, "other": 0.2}.items():
+        sojourn.resume(shutil.copytree("run", name), env=partial(corridor, goal=goal))
+        assert ("environment has changed" in capsys.readouterr().err) == (name == "other")
+    assert [len(each.values) for each in sojourn.report("same", "other").standings] == [1, 1]
+
+
 def test_answers_with_windows_line_ends_survive_any_number_of_resumes():
     Path("answers.txt").write_bytes(b"1.0\r\n0.0\r\n0.5\r\n1.0\r\n0.")
     for _ in range(3):

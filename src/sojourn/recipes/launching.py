@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sojourn.core.errors import InputError
 from sojourn.core.files import paths_in, to_json
 from sojourn.core.fingerprints import describe, fingerprint, imported, without_addresses
+from sojourn.core.legacy import plain_spaces
 from sojourn.core.settings import number
 from sojourn.recipes.catalogue import Recorded
 from sojourn.recipes.composition import check_is_composed_alike, composition
@@ -117,7 +118,8 @@ def relaunch(
         for marks, earlier in _BEFORE_A_SETTING.items():
             saved = earlier | saved if saved.keys() >= set(marks) else saved
         settings = Recorded(saved or arguments.get("settings") or {})
-        return _carry_out(folder, {**arguments, "settings": settings, **given}, quiet, callback)
+        with plain_spaces("parts" not in record["call"]):  # as in version 0.4
+            return _carry_out(folder, {**arguments, "settings": settings, **given}, quiet, callback)
 
 
 def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callback: Any) -> Result:
@@ -137,6 +139,8 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
         try:
             description = _portable(plan.description) | {"seed": seed}
             with start_run(description, budget, folder, interrupts, quiet) as run:
+                if isinstance(settings, Recorded) and _mark_changed_environment(folder, arguments):
+                    run.display.say("The environment has changed since this run began.")
                 run.columns = plan.columns
                 run.listeners += [callback] if callback else []
                 for note in plan.notes:
@@ -157,6 +161,20 @@ def _identity(arguments: Mapping[str, Any], objects: Iterable[str]) -> dict[str,
         digests[name] = fingerprint([arguments[name], digests.get(name)])
     names = {"env": describe(arguments["env"])} if "env" in objects else {}
     return {"digests": digests, "names": names}
+
+
+def _mark_changed_environment(folder: RunFolder, arguments: Mapping[str, Any]) -> bool:
+    """A run may go on in a repaired environment, but is then a seed of neither version."""
+    call = folder.record["call"]
+    if "digests" not in call:
+        return False
+    given = {name: arguments.get(name) for name in ("env", "env_kwargs")}
+    objects = [name for name in given if _plain("", name, given[name]) is NotImplemented]
+    now, before = _identity(given, objects)["digests"], call["digests"]
+    if all(now.get(name) == before.get(name) for name in given):
+        return False
+    folder.update_record({"call": call | {"later_environment": fingerprint(sorted(now.items()))}})
+    return True
 
 
 def _portable(description: dict[str, Any]) -> dict[str, Any]:

@@ -86,6 +86,7 @@ class Record:
                 given["code"] = f"#{digest[:6]}"
             elif key not in NO_CHOICE:
                 given[key] = f"{Path(str(given.get(key, ''))).name}#{digest[:6]}"
+        given["later_environment"] = self._call.get("later_environment")
         return given | self._call.get("parts", {}) | settings
 
     def series(self, name: str, against: str = "steps") -> np.ndarray:
