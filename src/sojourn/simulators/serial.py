@@ -27,6 +27,7 @@ class SerialSimulator:
         self._width = observations.size
         self._step_cap, self._uses_reward = step_cap, uses_reward
         self._elapsed = np.zeros(size, int)
+        self._no_success, self._all_real = np.full(size, np.nan), np.ones(size, bool)
 
     def reset(self, seed: int) -> np.ndarray:
         obs = np.empty((self.size, self._width))
@@ -38,7 +39,7 @@ class SerialSimulator:
     def step(self, actions: Any) -> Outcome:
         actions = np.array(actions)  # a copy, since an environment may change it in place
         next_obs = np.empty((self.size, self._width))
-        reward, success = np.empty(self.size), np.empty(self.size)
+        reward, success = np.empty(self.size), self._no_success.copy()
         terminated, truncated = np.empty(self.size, bool), np.empty(self.size, bool)
         self._elapsed += 1
         for i, env in enumerate(self._envs.made):
@@ -46,7 +47,12 @@ class SerialSimulator:
             try:
                 raw, paid, terminated[i], truncated[i], info = env.step(actions[i])
                 next_obs[i] = self._encode(raw, info)
-                reward[i : i + 1], success[i : i + 1] = paid, reported_success(info)
+                if isinstance(paid, float):
+                    reward[i] = paid
+                else:  # slower, but it also takes an array of one number
+                    reward[i : i + 1] = paid
+                if info:
+                    success[i : i + 1] = reported_success(info)
             except Exception as error:
                 raise step_failure(error, self._elapsed[i]) from error
         check_finite(self._elapsed, next_obs, reward if self._uses_reward else None)
@@ -56,8 +62,7 @@ class SerialSimulator:
             for index in ended:
                 self._restart(obs, index)
             check_finite(self._elapsed, obs)
-        real = np.ones(self.size, bool)
-        return Outcome(next_obs, reward, terminated, truncated, obs, success, real)
+        return Outcome(next_obs, reward, terminated, truncated, obs, success, self._all_real)
 
     def close(self) -> None:
         self._envs.close()

@@ -56,7 +56,7 @@ class VectorSimulator:
                 starts = self._restarted(options={"reset_mask": ended})
                 outcome = outcome._replace(obs=np.where(ended[:, None], starts, outcome.obs))
             check_finite(self._elapsed, outcome.obs)
-        if self._elapsed.max() >= self._step_cap:
+        if np.count_nonzero(self._elapsed >= self._step_cap):
             # Not every vector environment can restart one member alone.
             outcome = outcome._replace(obs=self.reset(None), truncated=~outcome.terminated)
         return outcome
