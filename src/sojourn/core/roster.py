@@ -14,7 +14,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, namespace
 from sojourn.core.errors import InputError
-from sojourn.core.observations import MASK, SEEN, Field, Observations  # noqa: F401
+from sojourn.core.observations import MASK, Field, Observations
 from sojourn.core.spaces import DiscreteActions, Spaces
 from sojourn.core.step import Step
 
