@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
+from sojourn.core.spaces import MOST_COMBINATIONS
 from sojourn.data.team_sources import Latest, OwnBest, Shown
 from sojourn.learners.ppo import PPO
 from sojourn.learners.qmix import QMIX
@@ -83,9 +84,10 @@ class Mixing(Method):
     def check(self, problem: Problem) -> None:
         for member in problem.task.roster.members:
             if member.spaces.actions.unit_shape:
+                few = f" with at most {MOST_COMBINATIONS} combinations"
                 raise InputError(
-                    f"qmix needs discrete actions with few combinations, but those of "
-                    f"{member.name} are {member.spaces.actions}. Use ippo or mappo."
+                    f"qmix needs discrete actions{few if member.spaces.discrete else ''}, but "
+                    f"those of {member.name} are {member.spaces.actions}. Use ippo or mappo."
                 )
 
     def coordinate(self, run: Run, problem: Problem) -> None:
