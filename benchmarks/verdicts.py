@@ -6,6 +6,7 @@ import random
 import sys
 import time
 import warnings
+from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import sojourn
+from benchmarks import plants
 from benchmarks.harness import RECORDINGS, RESULTS, row, shared_expert
 from sojourn import tabular
 
@@ -113,6 +115,7 @@ def policies(name, count):
 def truths(name, horizon):
     case, path = CASES[name], RESULTS / f"truth-{name}-{horizon}.json"
     if not path.exists():
+        RESULTS.mkdir(exist_ok=True)
         random.seed(0)
         options = {"gamma": GAMMA, "max_episode_steps": horizon, "episodes": case.truth_episodes}
         found = [
@@ -174,6 +177,29 @@ def estimators(*methods):
         row(method, *map(", ".join, cells), ", ".join(accuracy(judged("FrozenLake", method)[0])))
 
 
+def processes(first=100, count=30):
+    """The validation's thresholds were set on plants numbered below 100."""
+    kinds = defaultdict(list)
+    for seed in range(int(first), int(first) + int(count)):
+        plant, excitation, data, states, controllers = plants.drawn(seed)
+        bounds = plants.LOW, plants.HIGH
+        estimates = sojourn.evaluate(controllers, data=data, gamma=GAMMA, action_bounds=bounds)
+        hides = plant.dead_time or plant.load or plant.second_lag
+        kind = "hidden state" if hides else "all state logged", excitation in ("dither", "steps")
+        for found in estimates:
+            controller = next(each for each in controllers if each.__name__ == found.policy)
+            true = plants.true_return(controller, states, found.horizon, GAMMA)
+            kinds[kind].append((found, true))
+            if controller.unstable:
+                kinds["unstable controllers", ""].append((found, true))
+            figures = true, found.estimate, found.low, found.high, found.behaviour, found.coverage
+            shown = (f"{each:8.2f}" for each in figures)
+            about = seed, excitation, plant.dead_time, found.policy
+            print(*about, *shown, found.verdict, found.reason[:60], file=sys.stderr)
+    for kind, pairs in sorted(kinds.items()):
+        row(*kind, *tally(pairs))
+
+
 def speed():
     started = time.perf_counter()
     sojourn.evaluate(policies("Pendulum", 1)[0], data=log_of("Pendulum"))
@@ -195,4 +221,5 @@ def speed():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"default": default, "estimators": estimators, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    benchmarks = {each.__name__: each for each in (default, estimators, processes, speed)}
+    benchmarks[sys.argv[1]](*sys.argv[2:])

@@ -1,5 +1,6 @@
 """A verdict from a log."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -12,7 +13,10 @@ class Estimate:
     """The expected discounted return from the log's starts, over `horizon` steps."""
     low: float
     high: float
-    """A 95% interval, with the estimator's own error as well as sampling."""
+    """A 95% interval, with the estimator's own error as well as sampling.
+
+    It is infinite where the estimator fails its validation.
+    """
     behaviour: float
     """The log's own return from those starts."""
     coverage: float
@@ -27,10 +31,14 @@ class Estimate:
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
+        if math.isinf(self.low) and math.isinf(self.high):
+            found = f"The log does not bound the return (the estimate, {self.estimate:.5g}, is no guide)"
+        else:
+            interval = f"95% interval {self.low:.5g} to {self.high:.5g}"
+            found = f"Estimated return {self.estimate:.5g} ({interval})"
         return (
             f"{self.policy}: {self.verdict}, since {self.reason}.\n"
-            f"  Estimated return {self.estimate:.5g} (95% interval {self.low:.5g} to "
-            f"{self.high:.5g}); the log's own is {self.behaviour:.5g}.\n"
+            f"  {found}; the log's own is {self.behaviour:.5g}.\n"
             f"  Coverage {self.coverage:.0%}; {self.method}, gamma {self.gamma:g}, "
             f"{self.horizon:,} steps from each of {self.episodes:,} starts."
         )

@@ -8,6 +8,10 @@ from sojourn.recipes.judging.baseline import Baseline, margin
 
 LEAST_COVERAGE = 0.5
 """Above it, the interval has already allowed for the worst where the log has not been."""
+NOT_COVERED = (
+    "the policy goes where the log has not been. Log a trial of it, or add more noise to the "
+    "logged actions"
+)
 
 
 class Appraisal(NamedTuple):
@@ -28,10 +32,12 @@ class Appraisal(NamedTuple):
     def verdict(self, name: str, method: str, baseline: Baseline, notes: list[str]) -> Estimate:
         behaviour, luck = float(baseline.returns.mean()), margin(baseline.returns)
         lead, rounding = self.estimate - behaviour, 1e-9 * abs(behaviour)
+        low, high = float(self.estimate - self.below), float(self.estimate + self.above)
         if self.doubt:
-            verdict, why = "cannot tell", self.doubt
+            # The errors are measured by the same models, so they bound nothing either.
+            verdict, why, low, high = "cannot tell", self.doubt, -math.inf, math.inf
         elif self.coverage < LEAST_COVERAGE:
-            verdict, why = "cannot tell", "the policy goes where the log has not been"
+            verdict, why = "cannot tell", NOT_COVERED
         elif abs(lead) <= math.hypot(self.below if lead > 0 else self.above, luck) + rounding:
             verdict, why = "cannot tell", "the difference is within the errors of the two"
         else:
@@ -40,8 +46,8 @@ class Appraisal(NamedTuple):
         return Estimate(
             name,
             self.estimate,
-            float(self.estimate - self.below),
-            float(self.estimate + self.above),
+            low,
+            high,
             behaviour,
             self.coverage,
             verdict,

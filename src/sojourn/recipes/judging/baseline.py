@@ -8,7 +8,8 @@ from scipy.special import stdtrit
 
 from sojourn.core.errors import InputError
 from sojourn.core.settings import number
-from sojourn.data.recording import End, Recording
+from sojourn.data.recording import End
+from sojourn.recipes.judging.logbook import Logbook
 
 NEGLIGIBLE, FADED = 1e-3, 0.05
 """No horizon goes past the first discount. A long episode is cut into pieces at the second."""
@@ -26,7 +27,8 @@ class Baseline(NamedTuple):
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, recording: Recording, gamma: float, limit: int | None) -> "Baseline":
+    def of(cls, log: Logbook, gamma: float, limit: int | None) -> "Baseline":
+        recording = log.recording
         rewards, notes = np.asarray(recording.rewards, float), []
         over, lengths = recording.ends == End.TERMINAL, recording.lengths
         whole = recording.begins & (recording.whole | (not recording.whole.any()))
@@ -37,6 +39,8 @@ class Baseline(NamedTuple):
             )
         if limit is not None:
             horizon = number("max_episode_steps", limit, int, 1)
+        elif log.fixed_length is not None:
+            horizon = log.fixed_length
         elif (cut := lengths[whole & ~over]).size:
             horizon = int(np.quantile(cut, 0.5, method="lower"))
         else:

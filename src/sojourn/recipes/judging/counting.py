@@ -1,6 +1,7 @@
 """Judging from a log whose states can be counted."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.baseline import Baseline, margin
 from sojourn.recipes.judging.candidate import Candidate
 from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.judging.validation import validate_counts
 from sojourn.tabular.bounds import bounded, within_horizon
 from sojourn.tabular.evaluation import METHODS, as_table, shares
 from sojourn.tabular.steps import Steps
@@ -17,8 +19,9 @@ from sojourn.tabular.steps import Steps
 class Counts:
     """The log's states, numbered."""
 
-    def __init__(self, log: Logbook) -> None:
-        steps, rows, self._log = log.steps, log.usable, log
+    def __init__(self, log: Logbook, rows: np.ndarray | None = None) -> None:
+        """Only the transitions in `rows` are counted, if any are given."""
+        steps, self._log = log.steps, log
         both = np.concatenate([steps.obs, steps.next_obs])
         if abs(both).max() >= 2**24:
             raise InputError("States from 16,777,216 on cannot be told apart. Number them from 0.")
@@ -27,7 +30,14 @@ class Counts:
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         self.states, (self.of_row, then) = both[firsts], numbers.reshape(2, -1)
         fields = self.of_row, steps.action, steps.reward, then, steps.terminated, self.of_row
-        self.steps = Steps(*fields).take(rows)
+        self.steps = Steps(*fields).take(log.usable if rows is None else rows)
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why the counts support no verdict."""
+        log = self._log
+        cells = self.of_row * log.spaces.actions.size + log.steps.action
+        return validate_counts(log, cells, np.random.default_rng(0))
 
     def table(self, candidate: Candidate) -> np.ndarray:
         log, space = self._log, self._log.spaces.actions
@@ -40,7 +50,11 @@ class Counts:
         return as_table(candidate.table, (ids.max() + 1, space.size))[ids]
 
     def appraise(
-        self, candidate: Candidate, baseline: Baseline, method: str, behaviour: Candidate | None
+        self,
+        candidate: Candidate,
+        baseline: Baseline,
+        method: str = "psec-td",
+        behaviour: Candidate | None = None,
     ) -> Appraisal:
         """fqe, dualdice and a model all have psec-td-estimate's fixed point here."""
         policy, starts = self.table(candidate), self.of_row[baseline.starts]

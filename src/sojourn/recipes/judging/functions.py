@@ -46,6 +46,6 @@ def values(
         return np.asarray(features(layout.decode(flat))) if features else log.scaler(flat)
 
     logged = None if behaviour is None else Candidate(behaviour, 0)
-    weights = estimator.weights(Question(log, candidate, logged, rng.spawn(1)[0]))
+    weights = estimator.weights(Question(log, candidate, logged, rng.spawn(1)[0]), log.usable)
     function = estimator.function(log, weights, gamma, np.array([1 / leak]), log.usable, rng, see)
     return lambda observations: function(layout.encode(observations))

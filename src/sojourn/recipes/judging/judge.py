@@ -41,7 +41,7 @@ def judge(
     like = next((each.saved for each in candidates if each.saved), None)
     discrete = discrete or any(each.table is not None for each in candidates)
     log = Logbook.of(read_recording(data, **reading), like, action_bounds, discrete)
-    baseline, about = Baseline.of(log.recording, gamma, limit), log.recording.about
+    baseline, about = Baseline.of(log, gamma, limit), log.recording.about
     default, why = DEFAULTS[log.is_tabular]
     name, estimator = configure("evaluate", method or default, settings)
     if (name == "td") != (logged is not None):
@@ -49,10 +49,12 @@ def judge(
             "td needs --behaviour, the policy that made the log, and no other method takes it. "
             "psec-td estimates it from the log."
         )
-    appraise: Callable[[Candidate], Appraisal]
     if log.is_tabular:
         counts = Counts(log)
-        appraise = lambda candidate: counts.appraise(candidate, baseline, name, logged)  # noqa: E731
+
+        def appraise(candidate: Candidate) -> Appraisal:
+            return counts.appraise(candidate, baseline, name, logged)._replace(doubt=counts.doubt)
+
     else:
         seed = number("seed", seed, int, 0)
         appraise = _by_networks(log, baseline, estimator, candidates, logged, seed)
@@ -83,13 +85,14 @@ def _by_networks(
     world = World(log, estimator.model if model_free else estimator, np.random.default_rng(seed))
 
     def appraise(candidate: Candidate) -> Appraisal:
-        simulated = world.appraise(candidate, baseline)
+        simulated = world.appraise(candidate, baseline)._replace(doubt=world.doubt)
         if not model_free:
             return simulated
         question = Question(log, candidate, logged, np.random.default_rng(seed))
         found = estimator.estimates(question, baseline)
         least, most = (baseline.worth[-1] * rate for rate in baseline.rates)
-        if abs(found.mean() - (least + most) / 2) > 2 * max(most - least, abs(least)):
+        diverged = abs(found.mean() - (least + most) / 2) > 2 * max(most - least, abs(least))
+        if diverged and not simulated.doubt:
             simulated = simulated._replace(doubt="the estimator diverged, so try another --method")
         return simulated.moved(float(found.mean()), margin(found))
 

@@ -11,8 +11,9 @@ from sojourn.core.observations import Observations
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Step
 from sojourn.data.demonstrations import Demonstrations
+from sojourn.data.final_rewards import FEWEST_ENDS, with_final_rewards
 from sojourn.data.fitting import settle_spaces
-from sojourn.data.recording import Recording, arranged, episode_of_each, successors
+from sojourn.data.recording import End, Recording, arranged, episode_of_each, successors
 from sojourn.maths.moments import Moments, Scaler
 from sojourn.networks.policy import Policy
 
@@ -60,13 +61,14 @@ class Logbook:
 
     @classmethod
     def over(cls, recording: Recording, spaces: Spaces, *, clips: bool) -> "Logbook":
+        recording = with_final_rewards(recording)
         demos = Demonstrations.fit(recording, spaces)
         steps = demos.steps._replace(
             reward=np.asarray(recording.rewards, float),
             next_obs=successors(demos.steps.obs, demos.finals, recording.last_rows),
         )
         known = ~recording.on_last_rows(~recording.has_final)
-        if not known.any():
+        if not (known | steps.terminated).any():
             raise InputError(f"{recording.name} holds no step whose outcome is known.")
         return cls(recording, demos, steps, known, clips)
 
@@ -87,16 +89,28 @@ class Logbook:
             return np.arange(len(recording)) * min(BLOCKS, len(recording)) // len(recording)
         return episode_of_each(recording.ends).repeat(recording.lengths)
 
-    def resample(self, rng: np.random.Generator) -> np.ndarray:
-        """Usable rows, with each group drawn a random number of times."""
-        groups = self.groups[self.usable]
+    def resample(self, rng: np.random.Generator, rows: np.ndarray | None = None) -> np.ndarray:
+        """These rows or the usable ones, with each group drawn a random number of times."""
+        rows = self.usable if rows is None else rows
+        groups = self.groups[rows]
         present = np.unique(groups)
         times = np.bincount(rng.choice(present, len(present)), minlength=groups[-1] + 1)
-        return self.usable.repeat(times[groups])
+        return rows.repeat(times[groups])
 
-    def others(self, rows: np.ndarray) -> np.ndarray:
-        """The usable rows that are not among these."""
-        return self.usable[np.bincount(rows, minlength=len(self.has_successor))[self.usable] == 0]
+    @cached_property
+    def age(self) -> np.ndarray:
+        """For each row, how many consecutive ones come before it."""
+        recording = self.recording
+        return np.arange(len(recording)) - recording.first_rows.repeat(recording.lengths)
+
+    @cached_property
+    def fixed_length(self) -> int | None:
+        """The length at which the task ends every episode that lasts so long, as in a batch."""
+        recording = self.recording
+        longest = recording.lengths == recording.lengths.max()
+        if longest.sum() >= FEWEST_ENDS and (recording.ends[longest] == End.TERMINAL).all():
+            return int(recording.lengths.max())
+        return None
 
     @cached_property
     def moments(self) -> Moments:

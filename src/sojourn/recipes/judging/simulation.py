@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from sojourn.core.arrays import Array
 from sojourn.core.settings import setting
 from sojourn.estimators.coverage import Coverage
 from sojourn.estimators.dynamics import Dynamics, Examples, Forecaster
@@ -16,9 +17,10 @@ from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.baseline import Baseline, margin
 from sojourn.recipes.judging.candidate import Candidate
 from sojourn.recipes.judging.logbook import Logbook
+from sojourn.recipes.judging.validation import validate_models
 
-VISITS, CHECKED_ROWS = 600, 20_000
-"""For each member: visits whose coverage is checked, and unseen steps that it is tested on."""
+VISITS = 600
+"""For each member: visits whose coverage is checked."""
 MOST_STEPS, FEWEST_PLAYED = 60_000, 100
 """For each member. A policy that is a Python function is called for every step."""
 REPLAYED, REPLAYS = 15, 2000
@@ -28,9 +30,8 @@ FULL_COVERAGE = 0.97
 """Below this, what is not covered widens the interval."""
 OVERSHOOT = 0.5
 """How far past the log's range, as a share of it, a state is followed."""
-HIDDEN = 0.15
-"""The share of a change's variance that the step before may explain beyond the model."""
-HIDES_STATE = "the observations hide part of the state, since the step before tells what follows"
+CLOCK_SCALE = 3.0
+"""The input that marks an episode's last step, beside standardised ones."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,9 @@ class World:
         self, log: Logbook, settings: Model, rng: np.random.Generator, bench: Bench = UNHURRIED
     ) -> None:
         steps, self._log, self._episodes = log.steps, log, settings.episodes
-        self._examples, self._scale = Examples.of(
-            log.pairs(steps.obs, steps.action), steps.next_obs - steps.obs, steps, log.has_successor
+        inputs = self._inputs(steps.obs, steps.action, log.age)
+        examples, self._scale = Examples.of(
+            inputs, steps.next_obs - steps.obs, steps, log.has_successor
         )
         low, high = (
             np.minimum(steps.obs.min(0), steps.next_obs.min(0)),
@@ -64,18 +66,34 @@ class World:
         # A model's errors would otherwise add up in directions where it never saw a state.
         self._constraints = Constraints.of(steps.obs)
         self._members: list[_Member] = []
+        every_row = np.arange(len(inputs))  # one with no successor still has its reward
         for _ in range(settings.members):
-            rows, start = log.resample(rng), settings.dynamics.create(self._examples, rng)
-            fit = partial(settings.dynamics.fit, start, self._examples, rows, rng)
+            rows, start = log.resample(rng, every_row), settings.dynamics.create(examples, rng)
+            fit = partial(settings.dynamics.fit, start, examples, rows, rng)
             model = bench.carry_out(start, fit, settings.members - len(self._members))
-            self._members.append(_Member(model, log.others(rows)))
+            self._members.append(_Member(model, np.setdiff1d(every_row, rows)))
         self._coverage = Coverage(
             lambda rows: log.pairs(steps.obs[rows], steps.action[rows], apart=True), log.groups, rng
         )
         self._drift = float(np.mean([abs(self._replay(each, rng)) for each in self._members]))
-        hidden = np.median([self._hidden_share(each, rng) for each in self._members])
-        self._doubt = HIDES_STATE if hidden > HIDDEN else None
         self._seed = rng.integers(2**32)
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why these models support no verdict. Each is tested on the episodes that it never saw."""
+        owners = np.full(len(self._log.age), -1)
+        for at, member in enumerate(self._members):
+            owners[member.unseen] = at
+
+        def predict(starts: Array, rows: Array, obs: Array, action: Array) -> np.ndarray:
+            inputs = self._inputs(obs, action, self._log.age[rows])
+            standard = np.empty((len(obs), obs.shape[1] + 1))
+            for at, member in enumerate(self._members):
+                own = owners[starts] == at
+                standard[own] = member.model.mean(inputs[own])
+            return np.column_stack(self._outcome(obs, standard))
+
+        return validate_models(self._log, predict, owners >= 0, np.random.default_rng(self._seed))
 
     def appraise(self, candidate: Candidate, baseline: Baseline) -> Appraisal:
         """Every candidate meets the same luck, so its estimate does not depend on the others."""
@@ -93,23 +111,33 @@ class World:
         error = math.hypot(own, margin(by_start), LEAST_ERROR * abs(estimate))
         unknown = max(1 - coverage / FULL_COVERAGE, 0)
         below, above = (error + unknown * abs(worth * rate - estimate) for rate in baseline.rates)
-        return Appraisal(estimate, below, above, coverage, self._doubt)
+        return Appraisal(estimate, below, above, coverage)
+
+    def _inputs(self, obs: np.ndarray, action: np.ndarray, age: np.ndarray) -> np.ndarray:
+        """Where episodes end after a fixed time, the time is part of the state."""
+        pairs, length = self._log.pairs(obs, action), self._log.fixed_length
+        if length is None:
+            return pairs
+        clock = 2 * age / length - 1, CLOCK_SCALE * (age == length - 1)
+        return np.column_stack([pairs, *clock]).astype(np.float32)
 
     def _step(
-        self, model: Forecaster, obs: np.ndarray, action: np.ndarray, rng: np.random.Generator
+        self, model: Forecaster, obs: Array, action: Array, age: Array, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        inputs = self._log.pairs(obs, action)
+        inputs = self._inputs(obs, action, age)
         noise = rng.standard_normal((len(obs), obs.shape[1] + 1), np.float32)
-        standard = model.outcomes(inputs, noise)
         ends = rng.random(len(obs)) < model.chance_of_ending(inputs)
+        ends |= age + 1 == self._log.fixed_length
+        return *self._outcome(obs, model.outcomes(inputs, noise)), ends
+
+    def _outcome(self, obs: np.ndarray, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next observation and the reward, from a model's standardised outputs."""
         outcomes = self._scale.mean + self._scale.deviation * standard
-        obs, layout = (
-            self._constraints.restore(obs + outcomes[:, :-1]).clip(*self._range),
-            self._log.spaces.observations,
-        )
+        obs = self._constraints.restore(obs + outcomes[:, :-1]).clip(*self._range)
+        layout = self._log.spaces.observations
         if any(field.categories for field in layout.fields):
             obs = layout.encode(layout.decode(obs))
-        return obs, outcomes[:, -1].clip(*self._rewards), ends
+        return obs, outcomes[:, -1].clip(*self._rewards)
 
     def _play(
         self,
@@ -128,7 +156,7 @@ class World:
             some = rng.integers(len(obs), size=VISITS // 10)
             visits.append(log.pairs(obs[some], action[some], apart=True))
             weights.append(np.full(len(some), weight * len(obs)))
-            obs, reward, ends = self._step(model, obs, action, rng)
+            obs, reward, ends = self._step(model, obs, action, np.full(len(obs), time), rng)
             returns[running] += weight * reward
             obs, running = obs[~ends], running[~ends]
             if not len(running):
@@ -148,21 +176,12 @@ class World:
         rows = rng.choice(member.unseen, REPLAYS)
         obs, errors = steps.obs[rows], []
         for _ in range(REPLAYED):
-            obs, reward, _ = self._step(member.model, obs, steps.action[rows], rng)
+            obs, reward, _ = self._step(
+                member.model, obs, steps.action[rows], self._log.age[rows], rng
+            )
             errors.append(reward - steps.reward[rows])
             goes_on = ~steps.ended[rows]
             obs, rows = obs[goes_on], rows[goes_on] + 1
             if not len(rows):
                 break
         return float(np.concatenate(errors).mean())
-
-    def _hidden_share(self, member: _Member, rng: np.random.Generator) -> float:
-        """The most that a line through the step before explains of one outcome's variance."""
-        inputs, outcomes, known, *_ = self._examples
-        rows = rng.permutation(member.unseen)[:CHECKED_ROWS]
-        rows = rows[~self._log.steps.ended[rows - 1] & known[rows, 0]]
-        before = np.column_stack([outcomes[rows - 1], inputs[rows - 1], np.ones(len(rows))])
-        if len(rows) < 20 * before.shape[1]:
-            return 0.0
-        missed = outcomes[rows] - member.model.mean(inputs[rows])
-        return float((before @ np.linalg.lstsq(before, missed)[0]).var(0).max())

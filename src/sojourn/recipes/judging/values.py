@@ -60,7 +60,8 @@ class TD(ModelFree):
     def timeless(self) -> bool:  # type: ignore[override]
         return self.form == "least-squares"
 
-    def weights(self, question: Question) -> np.ndarray:
+    def weights(self, question: Question, rows: np.ndarray) -> np.ndarray:
+        """Of every step, for a batch made of `rows`."""
         log, candidate, behaviour, _ = question
         obs, action = log.steps.obs, log.steps.action
         if behaviour is None:
@@ -95,12 +96,12 @@ class TD(ModelFree):
 
     def estimates(self, question: Question, baseline: Baseline) -> np.ndarray:
         log, rng = question.log, question.rng
-        weights, starts = self.weights(question), log.steps.obs[baseline.starts]
-        fits = (
-            self.function(log, weights, baseline.gamma, baseline.worth, log.resample(rng), rng)
-            for _ in range(self.members)
-        )
-        return np.array([values(starts).mean() for values in fits])
+        starts, found = log.steps.obs[baseline.starts], []
+        for _ in range(self.members):
+            weights = self.weights(question, rows := log.resample(rng))
+            values = self.function(log, weights, baseline.gamma, baseline.worth, rows, rng)
+            found.append(values(starts).mean())
+        return np.array(found)
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,14 @@ class PSEC(TD):
 
     name: ClassVar[str] = "psec-td"
 
-    def weights(self, question: Question) -> np.ndarray:
+    def weights(self, question: Question, rows: np.ndarray) -> np.ndarray:
+        """They correct the sampling error of this batch, so the behaviour is fitted to it alone."""
         log, candidate, _, rng = question
-        obs, action, groups = log.scaler(log.steps.obs), log.steps.action, log.groups[-1] + 1
-        held = (rng.permutation(groups) < min(HELD_OUT * groups, groups - 1))[log.groups]
-        actor = self.behaviour.fit(log.spaces, obs, action, held, rng)
+        obs, action = log.scaler(log.steps.obs), log.steps.action
+        group = np.unique(log.groups[rows], return_inverse=True)[1]
+        count = group.max() + 1
+        held = (rng.permutation(count) < min(HELD_OUT * count, count - 1))[group]
+        actor = self.behaviour.fit(log.spaces, obs[rows], action[rows], held, rng)
         noise = None if log.spaces.discrete else np.exp(np.asarray(actor.log_std))
         return _ratio(log, candidate, actor(obs).log_prob(action), noise)
 

@@ -59,12 +59,20 @@ class Improve(Departing):
     elitism: float = setting(6.0, "How sharply the anchor prefers better episodes.", most=50)
     cloning: BehaviourCloning = BehaviourCloning(epochs=3)
 
-    def fit(self, run: Run, problem: Problem, referee: Referee) -> Appraisal | None:
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
         recording = problem.log.recording
         merit = merits(recording, problem.steps.obs, self.elitism)
         fallback = CLONE if merit.mean() > ALIKE and not recording.thinned else ANCHOR
+        ladder = self._ladder(run, problem, merit, referee)
+        if referee.doubt:
+            # The critics see what the models see, so their slopes are no more to be trusted.
+            safest = fallback if problem.blueprint.start is None else GIVEN
+            run.keep(next(policy for name, policy in ladder if name == safest))
+            run.note(f"Kept {safest}, since the log cannot tell one policy from another.")
+            return
+        referee.prepare_selection()
         found: dict[str, Appraisal | None] = {}
-        for name, policy in self._ladder(run, problem, merit, referee):
+        for name, policy in ladder:
             found[name] = referee.appraise(name, policy)
             scores = standings(found, fallback)
             kept = max(scores, key=scores.__getitem__) if scores else fallback
@@ -74,7 +82,6 @@ class Improve(Departing):
                 break  # bolder policies would only stray further
         why = "the log rates highest" if scores else "is safest, as the log covers none"
         run.note(f"Kept {kept}, which {why}.")
-        return found[kept]
 
     def _ladder(
         self, run: Run, problem: Problem, merit: np.ndarray, referee: Referee

@@ -84,7 +84,7 @@ def plan(
             f"Every reward in {recording.name} is 0, so no policy is better than another. Check "
             "--reward, or copy the behaviour with `sojourn imitate`."
         )
-    notes = reading_notes(recording, log.demos)
+    notes = reading_notes(log.recording, log.demos)
     notes.append(f"Inferred from the data: {spaces}. See --action-bounds and --discrete.")
     description = {
         "method": name,
@@ -109,8 +109,8 @@ def _learn(
     run.reserve = (1 + bool(task)) * min(CLOSING_SHARE * run.budget.seconds, CLOSING_SECONDS)
     memory = problem.blueprint.remembers
     referee = Referee(run, problem.log, learner.verdict, learner.gamma, limit, memory)
-    appraisal, policy = learner.fit(run, problem, referee), read_policy(run.folder.path)
-    verdict = referee.verdict(appraisal or referee.appraise("the last policy", policy))
+    learner.fit(run, problem, referee)
+    verdict = referee.verdict(policy := read_policy(run.folder.path))
     return {"verdict": verdict, "mean_return": task and _played(run, task, policy)}
 
 

@@ -17,7 +17,6 @@ from sojourn.learners.interface import Valuing
 from sojourn.learners.perception import LearnerState, Tick
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
-from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.logbook import Logbook
 from sojourn.recipes.judging.simulation import Model
 from sojourn.recipes.offline.referee import Referee
@@ -125,12 +124,11 @@ class Offline(Valuing):
         stage = Stage("warm up", learner, source, share=self.warm_share, offers=offers)
         return run_stage(run, stage, state)
 
-    def fit(self, run: Run, problem: Problem, referee: Referee) -> Appraisal | None:
-        """Saves a policy, and gives the referee's opinion of it if that was asked on the way."""
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
+        """Saves a policy."""
         source = self.logged(problem)
         state = self.warm_up(run, source, self.start(run, problem))
         run_stage(run, Stage("learn", self, source), state)
-        return None
 
     def train(self, state: LearnerState, batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
         return super().train(state, batch, tick._replace(pace=tick.pace * self.fading(tick)))

@@ -1,0 +1,176 @@
+"""Process plants drawn at random, their closed-loop logs, and controllers to judge from those."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+LOW, MIDDLE, HIGH = 0.0, 50.0, 100.0
+EXCITATIONS = ("none", "dither", "steps", "set points")
+
+
+@dataclass(frozen=True)
+class Plant:
+    """One or two lags behind a dead time, in steps. The valve spans 0 to 100."""
+
+    gain: float = 0.8
+    lag: float = 10.0
+    second_lag: float = 0.0
+    dead_time: int = 0
+    load: float = 0.0
+    """Deviation of an unlogged drift in the settled output."""
+    load_lag: float = 150.0
+    shocks: float = 0.05
+    """Deviation of a white disturbance in each step."""
+    sensor_noise: float = 0.0
+    curvature: float = 1.0
+    """The flow through the valve is its opening to this power."""
+    effort: float = 0.0
+    """The price of a unit of action."""
+    shows_valve: bool = False
+    """Whether the last action is observed."""
+
+    @property
+    def ultimate_gain(self):
+        """The proportional gain beyond which the loop is unstable, with the valve half open."""
+        poles = [np.exp(-1 / lag) for lag in (self.lag, self.second_lag) if lag]
+
+        def phase(frequency):
+            lags = sum(np.angle(1 - pole * np.exp(-1j * frequency)) for pole in poles)
+            return np.pi - (self.dead_time + 1) * frequency - lags
+
+        crossover = brentq(phase, 1e-6, np.pi) if phase(np.pi) < 0 else np.pi
+        sizes = [abs((1 - pole) / (1 - pole * np.exp(-1j * crossover))) for pole in poles]
+        return 1 / (self.gain * self.curvature * np.prod(sizes))
+
+    def settled(self, valve):
+        return self.gain * MIDDLE * ((valve / MIDDLE) ** self.curvature - 1)
+
+    def feedforward(self, set_point):
+        return MIDDLE * np.maximum(1 + set_point / (self.gain * MIDDLE), 0) ** (1 / self.curvature)
+
+
+class State:
+    """Of a batch of copies of a plant. It observes (measurement, set point[, valve])."""
+
+    def __init__(self, plant, count, moves_set_point):
+        self.plant, self.moves_set_point = plant, moves_set_point
+        self.pipe = np.full((plant.dead_time + 1, count), MIDDLE)
+        self.inner, self.output, self.measured, self.load, self.set_point = np.zeros((5, count))
+
+    @property
+    def obs(self):
+        valve = [self.pipe[-1]] if self.plant.shows_valve else []
+        return np.column_stack([self.measured, self.set_point, *valve])
+
+    def step(self, action, rng):
+        plant, (drift, shock, noise) = self.plant, rng.normal(size=(3, len(action)))
+        action = action.clip(LOW, HIGH)
+        reward = -abs(self.set_point - self.measured) - plant.effort * action
+        self.pipe = np.vstack([self.pipe[1:], action])
+        keep = np.exp(-1 / plant.load_lag)
+        self.load = keep * self.load + plant.load * np.sqrt(1 - keep**2) * drift
+        target = plant.settled(self.pipe[0]) + self.load
+        self.inner = target + (self.inner - target) * np.exp(-1 / plant.lag) + plant.shocks * shock
+        keep = np.exp(-1 / plant.second_lag) if plant.second_lag else 0
+        self.output = self.inner + (self.output - self.inner) * keep
+        self.measured = self.output + plant.sensor_noise * noise
+        moves = self.moves_set_point & (rng.random(len(action)) < 1 / 120)
+        wanted = 10 * plant.gain * rng.uniform(-1, 1, len(action))
+        self.set_point = np.where(moves, wanted, self.set_point)
+        return reward
+
+
+class PI:
+    """On one observation or a batch. Without a reset time, it is proportional with feedforward."""
+
+    def __init__(self, plant, gain, reset_time=None):
+        self.plant, self.gain, self.reset_time, self.integral = plant, gain, reset_time, 0.0
+        self.__name__ = f"{'PI' if reset_time else 'P'} {gain / plant.ultimate_gain:.2g}"
+        self.unstable = gain > plant.ultimate_gain
+
+    def reset(self):
+        self.integral = 0.0
+
+    def __call__(self, obs):
+        error = obs[..., 1] - obs[..., 0]
+        if self.reset_time is None:
+            bias = self.plant.feedforward(obs[..., 1])
+        else:
+            step = self.gain / self.reset_time * error
+            self.integral = np.minimum(np.maximum(self.integral + step, -MIDDLE), MIDDLE)
+            bias = MIDDLE + self.integral
+        return np.minimum(np.maximum(bias + self.gain * error, LOW), HIGH)
+
+
+def logged(plant, excitation, rows, rng, size=4.0, moves_set_point=True, decimals=3):
+    """One long episode under a slow PI controller, and the plant's state in each row."""
+    span = plant.lag + plant.second_lag + plant.dead_time
+    control = PI(plant, min(0.8 / plant.gain, 0.15 * plant.ultimate_gain), 1.5 * span)
+    state = State(
+        plant, 1, excitation == "set points" or (excitation != "none" and moves_set_point)
+    )
+    table, states, added = [], [], 0.0
+    for _ in range(rows):
+        if excitation == "dither" or (excitation == "steps" and rng.random() < 1 / 15):
+            added = size * rng.normal()
+        obs = state.obs
+        action = (control(obs) + added).clip(LOW, HIGH)
+        states.append(vars(state).copy())
+        table.append([*obs[0], *action, *state.step(action, rng)])
+    table = np.round(table, decimals)
+    data = {"observations": table[:, :-2], "actions": table[:, -2:-1], "rewards": table[:, -1]}
+    return data | {"timeouts": np.arange(rows) == rows - 1}, states
+
+
+def true_return(controller, states, horizon, gamma, repeats=8):
+    """From the states at which the log's pieces start, unlogged parts included."""
+    starts = states[: len(states) - horizon + 1 : horizon] * repeats
+    state = State(starts[0]["plant"], 0, starts[0]["moves_set_point"])
+    for name, value in starts[0].items():
+        if isinstance(value, np.ndarray):
+            setattr(state, name, np.concatenate([each[name] for each in starts], axis=-1))
+    controller, rng = deepcopy(controller), np.random.default_rng(0)
+    rewards = [state.step(controller(state.obs), rng).mean() for _ in range(horizon)]
+    return float(rewards @ gamma ** np.arange(horizon))
+
+
+def drawn(seed):
+    """A plant, its kind of excitation, a log of it and its states, and controllers to judge.
+
+    Every third plant shows all of its state, so that a verdict is possible if it was excited.
+    """
+    rng = np.random.default_rng(seed)
+    gain, lag = np.exp(rng.uniform(np.log([0.3, 3]), np.log([3, 40])))
+    options = {
+        "shocks": gain * rng.uniform(0.02, 0.15),
+        "curvature": rng.choice([0.7, 1, 1.4]),
+        "effort": gain * rng.choice([0, 0, 0.02]),
+        "shows_valve": rng.random() < 0.3,
+        "sensor_noise": gain * rng.choice([0, 0.02]),
+    }
+    if seed % 3:
+        options |= {
+            "dead_time": int(rng.choice([0, 1, 1, 2, 3, 5, 8, 11, 15])),
+            "second_lag": lag * rng.choice([0, 0, 0.2]),
+            "load": gain * rng.choice([0, 1, 4]),
+            "sensor_noise": gain * rng.choice([0, 0.05, 0.15]),
+        }
+        if not options["dead_time"]:
+            options["load"] = gain * rng.uniform(2, 6)
+    plant = Plant(gain, lag, **options)
+    excitation = str(rng.choice(EXCITATIONS, p=[0.2, 0.35, 0.3, 0.15]))
+    rows, size = int(rng.choice([6000, 15_000])), rng.choice([1.5, 4, 8])
+    data, states = logged(
+        plant, excitation, rows, rng, size, rng.random() < 0.6, rng.choice([2, 4])
+    )
+    ultimate, span = plant.ultimate_gain, lag + plant.dead_time
+    controllers = [
+        PI(plant, 0.0),
+        PI(plant, min(2 / gain, 0.3 * ultimate)),
+        PI(plant, min(2.5 / gain, 0.35 * ultimate), span),
+        PI(plant, min(0.1 / gain, 0.02 * ultimate), 4 * span),
+        PI(plant, rng.uniform(1.1, 1.8) * ultimate),
+    ]
+    return plant, excitation, data, states, controllers
