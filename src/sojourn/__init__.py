@@ -2,6 +2,7 @@
 
 import os
 
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.core.estimate import Estimate
 from sojourn.recipes.catalogue import MethodInfo, methods
@@ -30,6 +31,7 @@ __version__ = "0.4.0"
 os.environ.update(ORT_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0")
 
 __all__ = [
+    "Check",
     "Estimate",
     "Evaluation",
     "Export",

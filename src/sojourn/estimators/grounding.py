@@ -68,6 +68,19 @@ class Grounding:
     """A deviation, where the actions span -1 to 1."""
     baseline: Mapping[str, float] | None = None
     """What marks the simulator that it corrects, if it was made from a log."""
+    failure: str | None = None
+    """Why the run that made it failed its check, if it did."""
+
+    @property
+    def changes(self) -> list[str]:
+        parts = [f"{name}={value:.4g}" for name, value in self.dynamics.described().items()]
+        if self.dynamics.spread > 1:
+            parts.append(f"spread={self.dynamics.spread:g}")
+        if self.transformer:
+            parts.append("transformer")
+        if self.noise:
+            parts.append(f"noise={self.noise:.2g}")
+        return parts
 
     def change(self, obs: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Of actions on the networks' scale."""
@@ -106,11 +119,7 @@ class Grounding:
         return task.altered(self)
 
     def __repr__(self) -> str:
-        parts = [f"{name}={value:.4g}" for name, value in self.dynamics.described().items()]
-        parts += [f"spread={self.dynamics.spread:g}"] * (self.dynamics.spread > 1)
-        parts += ["transformer"] * bool(self.transformer)
-        parts += [f"noise={self.noise:.2g}"] * bool(self.noise)
-        return f"Grounding({', '.join(parts) or 'no change'})"
+        return f"Grounding({', '.join(self.changes) or 'no change'})"
 
 
 def marks_of(task: Task) -> dict[str, float]:

@@ -41,6 +41,8 @@ def _take_apart(grounding: Grounding) -> tuple[dict[str, Any], Tensors]:
         "baseline": grounding.baseline,
         "transformer": None,
     }
+    if grounding.failure:  # optional, so that earlier files keep their checksums
+        description["failure"] = grounding.failure
     tensors: Tensors = {}
     if (it := grounding.transformer) is not None:
         networks = {"network": it.network} | ({"forward": it.forward} if it.forward else {})
@@ -71,6 +73,7 @@ def _put_together(description: dict[str, Any], tensors: Tensors) -> Grounding:
         transformer,
         number("noise", description["noise"], float, 0),
         baseline and {mark: float(value) for mark, value in baseline.items()},
+        str(description.get("failure", "")) or None,
     )
     if transformer is not None:  # whatever is wrong fails here, and not at the first step
         obs = transformer.scaler.mean[None, : spaces.observations.checked().size]

@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError
 from sojourn.core.files import paths_in, to_json
 from sojourn.core.fingerprints import describe, fingerprint, imported, without_addresses
@@ -59,6 +60,8 @@ class Plan(NamedTuple):
     """Takes the run, and may give some fields of its result."""
     portray: Callable[[Any], Iterable[dict[str, Any]]] = lambda _: ()
     """Takes the run as it ends, and gives its pictures."""
+    check: Callable[[Any, Result], Iterable[Check]] = lambda *_: ()
+    """Takes the run and its result, and compares them with whatever shows success."""
 
 
 def launch(job: str, arguments: dict[str, Any]) -> Result:
@@ -145,7 +148,7 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
                 run.listeners += [callback] if callback else []
                 for note in plan.notes:
                     run.note(note)
-                return run.finish(plan.fit(run) or {}, plan.portray)
+                return run.finish(plan.fit(run) or {}, plan.portray, plan.check)
         finally:
             if folder.record["status"] in ("finished", "failed"):
                 with suppress(OSError):  # a full disk must not hide how the run ended

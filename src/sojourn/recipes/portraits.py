@@ -32,7 +32,7 @@ def behaviour(
         facts |= facts_of(spaces, run.played)
         facts["shown_length"] = demos and len(demos.steps.obs) / demos.episodes
     if demos and demos.steps.action is not None and (run.folder.path / POLICY_FILE.name).exists():
-        chosen, logged = _asked(read_policy(run.folder.path), demos)
+        chosen, logged = actions_in_logged_states(read_policy(run.folder.path), demos)
         sides = {OURS: _rows(spaces, chosen), shown: _rows(spaces, logged)}
         count = sides[OURS].shape[1]
         names = run.columns.actions or [f"action[{at}]" for at in range(count)]
@@ -73,7 +73,9 @@ def in_observations(
         yield visits(title, labels, {key: rows[:, named] for key, rows in sides.items()})
 
 
-def _asked(policy: Policy, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
+def actions_in_logged_states(
+    policy: Policy, demos: Demonstrations
+) -> tuple[np.ndarray, np.ndarray]:
     """The policy's actions and the data's. One with memory is led through the first episodes."""
     steps = demos.steps
     if not policy.memory_size:

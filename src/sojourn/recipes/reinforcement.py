@@ -3,9 +3,11 @@
 from functools import partial
 from typing import Any
 
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, ContinuousActions, Spaces
+from sojourn.estimators.grounding import Grounding
 from sojourn.estimators.grounding_file import checksum, read_grounding
 from sojourn.estimators.reward import Reward
 from sojourn.estimators.reward_file import read_reward
@@ -14,12 +16,14 @@ from sojourn.learners.ppo import Retraining
 from sojourn.networks.blueprint import Blueprint
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
+from sojourn.recipes.checks import check_training
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
 from sojourn.recipes.portraits import behaviour
 from sojourn.recipes.trainee import Trainee
 from sojourn.simulators.task import Task
+from sojourn.training.result import Result
 from sojourn.training.run import Run
 
 ONLY_REPORTED = "The learned reward trains and chooses the policy. The task's own is only reported."
@@ -74,7 +78,22 @@ def plan(
     columns = start.columns if start else Columns()
     notes = [reason] * (not method) + [ONLY_REPORTED] * (learned is not None)
     fit = partial(_reinforce, task, blueprint, learner, learned)
-    return Plan(description, notes, columns, fit, partial(behaviour, task.spaces, None))
+    inherited = [] if grounded is None else _checks_of(grounded)
+    notes += [each.finding for each in inherited]
+
+    def check(run: Run, result: Result) -> list[Check]:
+        return [*inherited, *check_training(task.spaces, run, result, learned=learned is not None)]
+
+    return Plan(description, notes, columns, fit, partial(behaviour, task.spaces, None), check)
+
+
+def _checks_of(grounding: Grounding) -> list[Check]:
+    """A policy is no better adapted to the real system than its simulator is."""
+    if grounding.failure:
+        return [Check("the grounding", False, f"The grounding had failed. {grounding.failure}")]
+    if not grounding.changes:
+        return [Check("the grounding", None, "Nothing was grounded: the simulator is unchanged.")]
+    return []
 
 
 def _choose_learner(spaces: Spaces) -> tuple[str, str]:

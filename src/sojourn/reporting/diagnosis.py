@@ -9,6 +9,8 @@ from sojourn.reporting.records import Record
 SATURATED, CHANCE = 0.15, 2 * np.log(2)
 """Of a discriminator's loss."""
 EARLY, AT_BOUNDS, FEW_STEPS, OVERFITTED, STILL_RISING = 0.6, 0.6, 500, 1.25, 0.1
+DROP = 0.5
+"""A fall in the score of trials, as a share of its range."""
 
 
 def diagnose(record: Record) -> Iterator[str]:
@@ -48,6 +50,29 @@ def diagnose(record: Record) -> Iterator[str]:
         *earlier, before, last = (part.mean() for part in np.array_split(returns, 4))
         if last - max(before, *earlier) > STILL_RISING * np.ptp(returns) > 0:
             yield "The return was still rising at the end. A larger budget should do better."
+    yield from _of_trials(record)
+
+
+def _of_trials(record: Record) -> Iterator[str]:
+    """The best evaluation against the last, and against the one that was kept."""
+    trials = [row for row in record.rows if "kept" in row and row.get("return") is not None]
+    if len(trials) < 3:
+        return
+    name = "success" if all(row.get("success") is not None for row in trials) else "return"
+    scores = np.array([row[name] for row in trials])
+    kept = scores[[row["kept"] for row in trials]][-1:]
+    # Without a second trial that was nearly as good, the best may have been luck.
+    best, span = np.sort(scores)[-2], 1.0 if name == "success" else np.ptp(scores)
+    if len(kept) and best - kept[0] > DROP * span:
+        yield (
+            f"The policy that was kept had a {name} of {kept[0]:.4g} in its trial, where others "
+            f"had {scores.max():.4g}. The measure that chose it misses what the task rewards."
+        )
+    elif best - scores[-1] > DROP * span:
+        yield (
+            f"Training lost what it had learned: the {name} in trials fell from "
+            f"{scores.max():.4g} to {scores[-1]:.4g}. An earlier policy is the one that is saved."
+        )
 
 
 def _lately(record: Record, name: str) -> float:

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from sojourn.core.check import Check
 from sojourn.core.pictures import Picture
 from sojourn.reporting.charts import Chart, legend
 from sojourn.reporting.diagnosis import diagnose
@@ -33,8 +34,7 @@ def sections(record: Record) -> Iterator[Element]:
         if value is not None
     )
     yield tag("p", *tiles, class_="figures")
-    faults = [tag("p", fault, class_="fault") for fault in diagnose(record)]
-    yield from faults or [tag("p", "None of the common failures shows.", class_="sound")]
+    yield from _findings(record)
     for picture in record.pictures:
         if picture["kind"] == "visits":
             yield from _visits(picture)
@@ -64,6 +64,20 @@ def sections(record: Record) -> Iterator[Element]:
         yield tag(
             "details", tag("summary", title), table([], list(map(list, (pairs or {}).items())))
         )
+
+
+def _findings(record: Record) -> Iterator[Element]:
+    checks = [Check(**each) for each in record.result.get("checks", ())]
+    faults = [str(check) for check in checks if not check.passed] + list(diagnose(record))
+    if record.result.get("failed"):
+        yield tag("p", tag("b", "This run failed."), class_="fault")
+    for fault in faults:
+        yield tag("p", fault, class_="fault")
+    if passed := [check.finding for check in checks if check.passed]:
+        found = "Checks that passed:" if faults else "No problem found."
+        yield tag("p", " ".join([found, *passed]), class_="sound")
+    elif not checks:
+        yield tag("p", "Nothing that shows success was available to check this run against.")
 
 
 def _figure(value: float) -> str:

@@ -57,7 +57,7 @@ class Judge:
         """Whether it only reports, where the loss must play no part in choosing."""
         self._too_slow = False
         """Whether not even one heat fits in the budget, so that no more time goes on trying."""
-        self._loss, self._seed, self._seconds, self._expected = loss, seed, seconds, expected
+        self.loss, self._seed, self._seconds, self._expected = loss, seed, seconds, expected
 
     @property
     def best_loss(self) -> float:
@@ -69,9 +69,9 @@ class Judge:
 
     @property
     def reserve(self) -> float:
-        """Seconds for one more race and a last heat; a guess until one has been timed."""
+        """Seconds for one more race and two closing heats; a guess until one has been timed."""
         if self.heat_seconds:
-            return (self.heats + 1) * self.heat_seconds
+            return (self.heats + 2) * self.heat_seconds
         if self._too_slow or self._seconds == math.inf:
             return 0.0
         affordable = self._expected <= self._seconds
@@ -93,7 +93,7 @@ class Judge:
         while len(losses) < self.heats and self._leads(losses):
             started = time.monotonic()
             heat = self._trial(policy, len(losses), deadline)
-            losses.append(self._loss(heat))
+            losses.append(self.loss(heat))
             episodes += heat
             self.heat_seconds = max(self.heat_seconds, time.monotonic() - started)
         self.heat_steps = sum(len(episode.steps.obs) for episode in episodes[: len(heat)])
@@ -105,7 +105,7 @@ class Judge:
     def measure(self, policy: Policy, deadline: float) -> dict[str, float]:
         """The scores of a single heat."""
         heat = self._trial(policy, 0, deadline)
-        return {self.name: self._loss(heat), "return": mean_return(heat)}
+        return {self.name: self.loss(heat), "return": mean_return(heat)}
 
     def _trial(self, policy: Policy, heat: int, deadline: float) -> list[Episode]:
         if self.heat_seconds:

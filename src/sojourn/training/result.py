@@ -1,10 +1,12 @@
 """What a training job hands back."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from sojourn.core.check import Check
 from sojourn.core.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ class Result:
     """From `ground`: on held-out episodes of the log, in typical changes of state."""
     parameters: dict[str, dict[str, Any]] | None = None
     """Where `ground` fitted the physics: each `estimate`, `low`, `high` and `determined`."""
+    failed: bool = False
+    """Whether any of the `checks` failed. The run ended as usual, and its files are saved."""
+    checks: tuple[Check, ...] = ()
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], path: Path) -> "Result":
@@ -45,7 +50,12 @@ class Result:
             ends = {"low": -math.inf, "high": math.inf}
             unbounded = {name: end for name, end in ends.items() if verdict[name] is None}
             verdict = Estimate(**thawed(verdict | unbounded))
-        return cls(**thawed(saved | {"path": path, "verdict": verdict}))
+        checks = tuple(Check(**each) for each in saved.get("checks", ()))
+        return cls(**thawed(saved | {"path": path, "verdict": verdict, "checks": checks}))
+
+    def checked(self, checks: Iterable[Check]) -> Self:
+        checks = (*self.checks, *checks)
+        return replace(self, checks=checks, failed=any(each.passed is False for each in checks))
 
     @property
     def policy(self) -> Any:
@@ -79,5 +89,9 @@ class Result:
             figures.append(f"distance {self.distance:.3g}")
         if self.error_after is not None:
             figures.append(f"error {self.error_before:.3g} to {self.error_after:.3g}")
-        saved = f"Saved {self.path} ({self.method}: {', '.join(figures)})"
-        return saved if self.verdict is None else f"{saved}\n{self.verdict}"
+        lines = [f"Saved {self.path} ({self.method}: {', '.join(figures)})"]
+        if self.failed:
+            lines[0] += ", but the run failed."
+        if self.verdict is not None:
+            lines.append(str(self.verdict))
+        return "\n".join(lines + [str(each) for each in self.checks if not each.passed])

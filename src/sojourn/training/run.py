@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sojourn.core.check import Check
 from sojourn.core.files import replacing, to_json
 from sojourn.core.pictures import PICTURES, Picture
 from sojourn.core.spaces import Columns
@@ -128,9 +129,12 @@ class Run:
         return scores[self.judge.name]
 
     def finish(
-        self, found: Mapping[str, Any], portray: Callable[["Run"], Iterable[Picture]]
+        self,
+        found: Mapping[str, Any],
+        portray: Callable[["Run"], Iterable[Picture]],
+        check: Callable[["Run", Result], Iterable[Check]],
     ) -> Result:
-        """Score the saved policy on fresh episodes, and record the outcome and its pictures."""
+        """Score the saved policy on fresh episodes, and record the outcome, checks and pictures."""
         score = rate = None
         if self.judge is not None and self.judge.best is not None:
             self.keep(self.judge.best)  # a run that was killed may have saved one that it forgot
@@ -151,6 +155,7 @@ class Run:
             success_rate=rate,
         )
         result = replace(result, **found)
+        result = replace(result.checked(check(self, result)), seconds=self.budget.elapsed)
         self.folder.update_record({"status": "finished", "result": asdict(result)})
         return result
 

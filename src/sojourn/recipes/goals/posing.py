@@ -14,6 +14,7 @@ from sojourn.core.settings import values
 from sojourn.core.spaces import Columns
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
+from sojourn.recipes.checks import check_reaching
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.goals.reaching import Problem
 from sojourn.recipes.launching import Plan
@@ -80,7 +81,7 @@ def plan(
         start.columns if start else Columns(),
     )
     fit, portray = partial(reaching.fit, problem=problem), partial(_portray, problem)
-    return Plan(description, [WHY] * (not method), columns, fit, portray)
+    return Plan(description, [WHY] * (not method), columns, fit, portray, check_reaching)
 
 
 def _portray(problem: Problem, run: Run) -> Iterator[Picture]:

@@ -18,6 +18,7 @@ from sojourn.estimators.grounding import Grounding, marks_of
 from sojourn.estimators.grounding_file import GROUNDING_FILE, read_grounding, save_grounding
 from sojourn.networks.policy import Policy
 from sojourn.recipes.catalogue import configure
+from sojourn.recipes.grounding.checks import check_grounding
 from sojourn.recipes.grounding.method import Method, has_range
 from sojourn.recipes.grounding.problem import Problem, Workshop
 from sojourn.recipes.grounding.solving import PARTLY, solve
@@ -114,13 +115,21 @@ def _ground(method: Method, problem: Problem, run: Run) -> dict[str, Any]:
     if problem.log is not None:
         run.reserve = min(CLOSING_SHARE * run.budget.seconds, CLOSING_SECONDS)
         shop.found["error_before"] = shop.error(start)
-    grounding = method.ground(shop, start)
-    if problem.log is not None:
-        grounding = replace(grounding, baseline=marks_of(problem.task))
-    save_grounding(grounding, run.folder.path / GROUNDING_FILE.name)
-    if problem.log is not None:
-        _report(shop, grounding)
-    return shop.found
+    grounding = replace(method.ground(shop, start), failure=None)
+    path = run.folder.path / GROUNDING_FILE.name
+    if problem.log is None:
+        save_grounding(grounding, path)
+        return shop.found
+    grounding = replace(grounding, baseline=marks_of(problem.task))
+    save_grounding(grounding, path)
+    _report(shop, grounding)
+    # The gap is the bare simulator's, since an earlier round may have closed it already.
+    gap = shop.error(Grounding(start.spaces)) if start.changes else shop.found["error_before"]
+    after, least = shop.found["error_after"], shop.least_error
+    check = check_grounding(gap, after, least, shows_gap=shop.shows_gap(gap))
+    if not check.passed:
+        save_grounding(replace(grounding, failure=check.finding), path)
+    return shop.found | {"checks": (check,)}
 
 
 def _report(shop: Workshop, grounding: Grounding) -> None:
@@ -142,8 +151,6 @@ def _report(shop: Workshop, grounding: Grounding) -> None:
             + " The log often goes where the simulator did not, so they are rough."
             * shop.strays
         )
-    if not shop.shows_gap(before):
-        run.note("The log shows no clear gap between the simulator and the real system.")
     remains = after > PARTLY * before and shop.shows_gap(after) and has_range(shop.spaces)
     if remains and (obstacle := solve(shop, grounding, PROBED_STEPS, charged=False).obstacle):
         run.note(obstacle)

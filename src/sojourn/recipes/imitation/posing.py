@@ -13,6 +13,7 @@ from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, imitators_for, with_noise
+from sojourn.recipes.checks import check_imitation
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.imitation.expert import Expert, checked_expert
 from sojourn.recipes.imitation.problem import Problem
@@ -123,7 +124,8 @@ def plan(
         recording.about.columns if any(recording.about.columns) or not start else start.columns
     )
     portray = partial(behaviour, blueprint.spaces, demos)
-    return Plan(description, notes, columns, lambda run: imitator.fit(run, problem), portray)
+    check = partial(check_imitation, recording, demos)
+    return Plan(description, notes, columns, lambda run: imitator.fit(run, problem), portray, check)
 
 
 def _reason_for_default(problem: Problem) -> str:

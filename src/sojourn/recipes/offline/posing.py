@@ -2,10 +2,13 @@
 
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError
+from sojourn.core.estimate import Estimate
 from sojourn.core.settings import number, values
 from sojourn.data.fitting import check_actions, check_observations, settle_spaces
 from sojourn.data.reader import read_recording
@@ -13,6 +16,7 @@ from sojourn.data.recording import arranged
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure
+from sojourn.recipes.checks import check_improvement, constant_policy
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.imitation.posing import reading_notes
 from sojourn.recipes.judging.logbook import Logbook, check_is_log
@@ -111,15 +115,38 @@ def _learn(
     referee = Referee(run, problem.log, learner.verdict, learner.gamma, limit, memory)
     learner.fit(run, problem, referee)
     verdict = referee.verdict(policy := read_policy(run.folder.path))
-    return {"verdict": verdict, "mean_return": task and _played(run, task, policy)}
+    earned, checks = (None, []) if task is None else _played(run, task, policy, problem.log)
+    return {
+        "verdict": verdict,
+        "mean_return": earned,
+        "checks": checks or [_check(verdict, referee)],
+    }
 
 
-def _played(run: Run, task: Task, policy: Policy) -> float | None:
+def _check(verdict: Estimate | None, referee: Referee) -> Check:
+    name = "the log's verdict"
+    if verdict is None:
+        return Check(name, None, "This log gives no verdict. Score the policy with --env.")
+    if referee.doubt:
+        finding = "This log cannot show that any policy is better than the logged one."
+        return Check(name, False, finding)
+    if verdict.verdict == "cannot tell":
+        return Check(name, None, "The log does not show that the policy is better than its own.")
+    finding = f"The log shows that the policy is {verdict.verdict} than its own."
+    return Check(name, verdict.verdict == "better", finding)
+
+
+def _played(run: Run, task: Task, policy: Policy, log: Logbook) -> tuple[float | None, list[Check]]:
+    play = partial(play_episodes, task=task, episodes=EPISODES, seed=run.draw_seed())
     try:
-        played = play_episodes(policy, task, EPISODES, run.draw_seed(), run.budget.deadline)
+        played = play(policy, deadline=run.budget.deadline)
     except OutOfTimeError:
         run.note(f"No time was left to play {task.name}. `sojourn evaluate --env` does that.")
-        return None
+        return None, []
     recoded = partial(policy.spaces.observations.recoded, theirs=task.spaces.observations)
     run.episodes = [episode._replace(steps=episode.steps.seen(recoded)) for episode in played]
-    return mean_return(played)
+    checks = []
+    with suppress(OutOfTimeError):
+        idle = play(constant_policy(log.spaces, log.demos), deadline=run.budget.deadline)
+        checks = list(check_improvement(log.recording, played, idle))
+    return mean_return(played), checks

@@ -1,12 +1,13 @@
 """From the user's arguments to the evidence for a reward. Refusals come before a run starts."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError
 from sojourn.core.settings import values
 from sojourn.core.spaces import Columns, Spaces
@@ -18,6 +19,7 @@ from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged, episode_of_each
 from sojourn.networks.policy_file import read_policy
 from sojourn.recipes.catalogue import configure, with_noise
+from sojourn.recipes.checks import check_imitation, check_training
 from sojourn.recipes.design import design
 from sojourn.recipes.imitation.posing import check_can_be_matched, horizon_for, reading_notes
 from sojourn.recipes.launching import Plan
@@ -25,6 +27,8 @@ from sojourn.recipes.options import PathLike
 from sojourn.recipes.playing import users_function
 from sojourn.recipes.rewards.problem import Evidence
 from sojourn.simulators.task import Task
+from sojourn.training.result import Result
+from sojourn.training.run import Run
 
 
 def plan(
@@ -95,8 +99,23 @@ def plan(
         "settings": values(inferrer),
     }
     notes += [f"Method: {default}, {reason}."] * (not method)
+
+    def check(run: Run, result: Result) -> Iterator[Check]:
+        """By the policy that was trained on the way, if there is one."""
+        if run.judge is None or run.judge.best is None:
+            return
+        if recording and evidence.demos and run.judge.name == "distance":
+            yield from check_imitation(recording, evidence.demos, run, result)
+        else:
+            yield from check_training(blueprint.spaces, run, result, learned=True)
+
     return Plan(
-        description, notes, columns, lambda run: inferrer.infer(run, evidence), evidence.portray
+        description,
+        notes,
+        columns,
+        lambda run: inferrer.infer(run, evidence),
+        evidence.portray,
+        check,
     )
 
 

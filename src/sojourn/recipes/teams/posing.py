@@ -15,6 +15,7 @@ from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import read_policy_or_team
 from sojourn.networks.team import Team
 from sojourn.recipes.catalogue import configure
+from sojourn.recipes.checks import check_success
 from sojourn.recipes.design import design, outline
 from sojourn.recipes.launching import Plan
 from sojourn.recipes.options import Environment, PathLike
@@ -81,7 +82,7 @@ def plan(
         # Drawn first, so that under one seed every method is tried on the same episodes.
         chosen.coordinate(run, replace(problem, trial_seed=run.draw_seed()))
 
-    return Plan(description, notes, Columns(), fit, problem.portray)
+    return Plan(description, notes, Columns(), fit, problem.portray, check_success)
 
 
 def _blueprints(
