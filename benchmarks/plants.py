@@ -1,6 +1,6 @@
 """Process plants drawn at random, their closed-loop logs, and controllers to judge from those."""
 
-from copy import deepcopy
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +48,7 @@ class Plant:
         return self.gain * MIDDLE * ((valve / MIDDLE) ** self.curvature - 1)
 
     def feedforward(self, set_point):
-        return MIDDLE * np.maximum(1 + set_point / (self.gain * MIDDLE), 0) ** (1 / self.curvature)
+        return MIDDLE * max(1 + set_point / (self.gain * MIDDLE), 0) ** (1 / self.curvature)
 
 
 class State:
@@ -83,10 +83,11 @@ class State:
 
 
 class PI:
-    """On one observation or a batch. Without a reset time, it is proportional with feedforward."""
+    """Without a reset time, it is proportional with feedforward."""
 
     def __init__(self, plant, gain, reset_time=None):
-        self.plant, self.gain, self.reset_time, self.integral = plant, gain, reset_time, 0.0
+        self.plant, self.gain, self.integral = plant, float(gain), 0.0
+        self.reset_time = reset_time and float(reset_time)
         self.__name__ = f"{'PI' if reset_time else 'P'} {gain / plant.ultimate_gain:.2g}"
         self.unstable = gain > plant.ultimate_gain
 
@@ -94,14 +95,15 @@ class PI:
         self.integral = 0.0
 
     def __call__(self, obs):
-        error = obs[..., 1] - obs[..., 0]
+        measured, set_point, *_ = obs.tolist()
+        error = set_point - measured
         if self.reset_time is None:
-            bias = self.plant.feedforward(obs[..., 1])
+            bias = self.plant.feedforward(set_point)
         else:
             step = self.gain / self.reset_time * error
-            self.integral = np.minimum(np.maximum(self.integral + step, -MIDDLE), MIDDLE)
+            self.integral = min(max(self.integral + step, -MIDDLE), MIDDLE)
             bias = MIDDLE + self.integral
-        return np.minimum(np.maximum(bias + self.gain * error, LOW), HIGH)
+        return min(max(bias + self.gain * error, LOW), HIGH)
 
 
 def logged(plant, excitation, rows, rng, size=4.0, moves_set_point=True, decimals=3):
@@ -116,7 +118,7 @@ def logged(plant, excitation, rows, rng, size=4.0, moves_set_point=True, decimal
         if excitation == "dither" or (excitation == "steps" and rng.random() < 1 / 15):
             added = size * rng.normal()
         obs = state.obs
-        action = (control(obs) + added).clip(LOW, HIGH)
+        action = np.clip([control(obs[0]) + added], LOW, HIGH)
         states.append(vars(state).copy())
         table.append([*obs[0], *action, *state.step(action, rng)])
     table = np.round(table, decimals)
@@ -131,8 +133,10 @@ def true_return(controller, states, horizon, gamma, repeats=8):
     for name, value in starts[0].items():
         if isinstance(value, np.ndarray):
             setattr(state, name, np.concatenate([each[name] for each in starts], axis=-1))
-    controller, rng = deepcopy(controller), np.random.default_rng(0)
-    rewards = [state.step(controller(state.obs), rng).mean() for _ in range(horizon)]
+    copies, rng, rewards = [copy(controller) for _ in starts], np.random.default_rng(0), []
+    for _ in range(horizon):
+        actions = [each(obs) for each, obs in zip(copies, state.obs, strict=True)]
+        rewards.append(state.step(np.array(actions), rng).mean())
     return float(rewards @ gamma ** np.arange(horizon))
 
 
@@ -145,7 +149,7 @@ def drawn(seed):
     gain, lag = np.exp(rng.uniform(np.log([0.3, 3]), np.log([3, 40])))
     options = {
         "shocks": gain * rng.uniform(0.02, 0.15),
-        "curvature": rng.choice([0.7, 1, 1.4]),
+        "curvature": float(rng.choice([0.7, 1, 1.4])),
         "effort": gain * rng.choice([0, 0, 0.02]),
         "shows_valve": rng.random() < 0.3,
         "sensor_noise": gain * rng.choice([0, 0.02]),
@@ -159,7 +163,7 @@ def drawn(seed):
         }
         if not options["dead_time"]:
             options["load"] = gain * rng.uniform(2, 6)
-    plant = Plant(gain, lag, **options)
+    plant = Plant(float(gain), float(lag), **options)
     excitation = str(rng.choice(EXCITATIONS, p=[0.2, 0.35, 0.3, 0.15]))
     rows, size = int(rng.choice([6000, 15_000])), rng.choice([1.5, 4, 8])
     data, states = logged(

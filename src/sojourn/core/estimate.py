@@ -32,7 +32,7 @@ class Estimate:
 
     def __str__(self) -> str:
         if math.isinf(self.low) and math.isinf(self.high):
-            found = f"The log does not bound the return (the estimate, {self.estimate:.5g}, is no guide)"
+            found = f"The return is unknown (the estimate of {self.estimate:.5g} is no guide)"
         else:
             interval = f"95% interval {self.low:.5g} to {self.high:.5g}"
             found = f"Estimated return {self.estimate:.5g} ({interval})"

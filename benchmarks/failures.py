@@ -1,0 +1,210 @@
+"""Whether runs say that they failed, against what plain Gymnasium shows of what they saved.
+
+python -m benchmarks.failures [CASE ...]
+"""
+
+import sys
+import tempfile
+import warnings
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit
+
+import sojourn
+import sojourn.tasks
+from benchmarks import plants, tasks
+from benchmarks.harness import RECORDINGS, make, plain_return, recording, row
+from sojourn.grounding import Grounded
+
+DATA = RECORDINGS.parent
+EPISODES, HALF = 30, 0.5
+FETCH = "sojourn/FetchPickAndPlace-v0"
+
+
+def recorded(policy, env, episodes, *, without=(), **options):
+    path = Path(tempfile.mkdtemp(dir=".")) / "log.npz"
+    sojourn.record(policy, env, out=path, episodes=episodes, **options)
+    return {key: array for key, array in np.load(path).items() if key not in without}
+
+
+def score(policy, env, expert):
+    """0 for the middle action and 1 for the expert, which is a policy or its return."""
+    space = make(env).action_space
+    middle = (space.low + space.high) / 2
+    expert = plain_return(expert, env, EPISODES) if callable(expert) else expert
+    idle, earned = (plain_return(each, env, EPISODES) for each in (lambda _: middle, policy))
+    return (earned - idle) / (expert - idle)
+
+
+def success(policy, env):
+    env, wins = make(env), 0
+    for seed in range(10_000, 10_000 + EPISODES):
+        (obs, _), ended = env.reset(seed=seed), False
+        while not ended:
+            obs, _, terminated, truncated, info = env.step(policy(obs))
+            ended = terminated or truncated
+        wins += bool(info["is_success"])
+    return wins / EPISODES
+
+
+def pick_and_place(obs):
+    seen, goal = obs["observation"], obs["desired_goal"]
+    block, offset, opening = seen[3:6], seen[6:9], seen[9:11].sum()
+    if np.linalg.norm(offset[:2]) > 0.012:
+        return np.clip([*10 * (offset + [0, 0, 0.04]), 1], -1, 1)  # noqa: RUF005
+    if abs(offset[2]) > 0.012:
+        return np.clip([*10 * offset, 1], -1, 1)
+    return np.clip([*10 * (offset if opening > 0.055 else goal - block), -1], -1, 1)
+
+
+def imitate_hopper(method, steps, *, rewards):
+    data = dict(np.load(recording("Hopper")))
+    expert = data["rewards"].sum() / 2
+    reading = {} if rewards else {"reward": "none"}
+    options = {"states_only": True, "method": method, "steps": steps, "quiet": True}
+    run = sojourn.imitate(data, "Hopper-v4", **options, **reading)
+    return run, score(run.policy, "Hopper-v4", expert)
+
+
+def imitate_fetch():
+    demos = recorded(pick_and_place, FETCH, 10)
+    run = sojourn.imitate(demos, FETCH, states_only=True, steps=20_000, quiet=True)
+    return run, success(run.policy, FETCH)
+
+
+def imitate_boiler(**options):
+    demos = recorded(tasks.boiler_expert, tasks.boiler, 10, without=["rewards"])
+    run = sojourn.imitate(demos, tasks.boiler, quiet=True, **options)
+    return run, score(run.policy, tasks.boiler, tasks.boiler_expert)
+
+
+def clone_docking(*, shuffled):
+    demos = recorded(tasks.docking_expert, tasks.docking, 30)
+    if shuffled:  # as when two exports are joined on the wrong key
+        demos["actions"] = np.random.default_rng(0).permutation(demos["actions"])
+    run = sojourn.imitate(demos, steps=3000, quiet=True)
+    return run, success(run.policy, tasks.docking)
+
+
+def offline_plant(plant, excitation, **options):
+    """1 is for beating the log by a tenth, and 0.5 for equalling it."""
+    data, states = plants.logged(plant, excitation, 12_000, np.random.default_rng(0))
+    run = sojourn.offline(data, action_bounds=(plants.LOW, plants.HIGH), quiet=True, **options)
+    policy, logged = run.policy, run.verdict.behaviour
+    true = plants.true_return(lambda obs: policy(obs)[0], states, run.verdict.horizon, 0.99, 2)
+    return run, HALF + 5 * (true - logged) / abs(logged)
+
+
+def offline_pendulum(**options):
+    log = DATA / "d3rlpy" / "pendulum_replay.h5"
+    run = sojourn.offline(log, quiet=True, **options)
+    logged = sojourn.inspect(log).mean_return
+    return run, HALF + 5 * (plain_return(run.policy, "Pendulum-v1", 100) - logged) / abs(logged)
+
+
+class Arm(gymnasium.Env):
+    """Two links in a plane, with encoders that give angles alone unless `speeds` is set."""
+
+    action_space = Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, mass=1.0, friction=0.3, motor=1.0, delay=0, speeds=False):
+        self.mass, self.friction, self.motor, self.delay = mass, friction, motor, delay
+        self.observation_space = Box(-np.inf, np.inf, (4 if speeds else 2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.append(self.np_random.uniform(-1, 1, 2), [0, 0])
+        self.pipe = [np.zeros(2)] * self.delay
+        return self.state[: self.observation_space.shape[0]].copy(), {}
+
+    def step(self, action):
+        self.pipe.append(np.array(action, float))
+        angles, speeds = self.state.reshape(2, 2)
+        link, coupling = 0.25 * self.mass, 0.25 * self.mass * np.cos(angles[1])
+        inertia = [[0.5 + 2 * link + 2 * coupling, link + coupling], [link + coupling, link]]
+        torque = self.motor * self.pipe.pop(0) - self.friction * speeds - 0.5 * np.sin(angles)
+        speeds += 0.05 * np.linalg.solve(inertia, torque)
+        angles += 0.05 * speeds
+        return self.state[: self.observation_space.shape[0]].copy(), 0.0, False, False, {}
+
+
+def arm(**options):
+    return TimeLimit(Arm(**options), 100)
+
+
+def heavy_hopper(factor):
+    env = make("Hopper-v5")
+    torso = env.unwrapped.model.body("torso")
+    torso.mass, torso.inertia = factor * torso.mass, factor * torso.inertia
+    return env
+
+
+def ground(simulator, real, **options):
+    """The share of the gap that is closed, over eight steps from the same starts."""
+    rng, space = np.random.default_rng(0), simulator().action_space
+    log = recorded(lambda _: rng.uniform(-0.6, 0.6, space.shape), real, 40)
+    run = sojourn.ground(log, simulator, quiet=True, **options)
+
+    def states(env):
+        ends = []
+        for seed in range(50):
+            env.reset(seed=seed)
+            actions = np.random.default_rng(seed).uniform(-0.6, 0.6, (8, *space.shape))
+            ends.append([env.step(action.astype("f4"))[0] for action in actions][-1])
+        return np.array(ends)
+
+    truth, before, after = map(states, (real(), simulator(), Grounded(simulator(), run)))
+    return run, 1 - (abs(after - truth) / truth.std(0)).mean() / (
+        abs(before - truth) / truth.std(0)
+    ).mean()
+
+
+def reach(env, **options):
+    run = sojourn.reach(env, quiet=True, **options)
+    return run, success(run.policy, env)
+
+
+HOPPER, FULL_ARM = partial(make, "Hopper-v5"), partial(arm, speeds=True)
+CASES = {
+    "imitate-hopper": partial(imitate_hopper, None, 60_000, rewards=True),
+    "imitate-boiler": partial(imitate_boiler, method="bc", steps=3000),
+    "clone-docking": partial(clone_docking, shuffled=False),
+    "imitate-fetch": imitate_fetch,
+    "imitate-hopper-briefly": partial(imitate_hopper, "gaifo", 30_000, rewards=False),
+    "clone-shuffled": partial(clone_docking, shuffled=True),
+    "offline-pendulum": partial(offline_pendulum, steps=10_000),
+    "offline-excited": partial(offline_plant, plants.Plant(), "dither", steps=10_000),
+    "offline-quiet": partial(offline_plant, plants.Plant(load=3, dead_time=2), "none", steps=6000),
+    "offline-rash": partial(offline_pendulum, method="algaedice", steps=500),
+    "ground-hopper": partial(ground, HOPPER, partial(heavy_hopper, 2)),
+    "ground-motors": partial(ground, FULL_ARM, partial(FULL_ARM, motor=0.4)),
+    "ground-positions": partial(ground, arm, partial(arm, mass=1.6, friction=0.6, delay=2)),
+    "ground-late": partial(ground, FULL_ARM, partial(FULL_ARM, delay=4)),
+    "ground-briefly": partial(ground, HOPPER, partial(heavy_hopper, 2), method="garat", steps=9000),
+    "reach-fetch": partial(reach, "sojourn/FetchReach-v0"),
+    "reach-grid": partial(reach, "sojourn/TorusGrid-v0", steps=40_000),
+    "reach-walls": partial(reach, "sojourn/WalledGrid-v0", steps=40_000),
+    "reach-push": partial(reach, "sojourn/FetchPush-v0", steps=4000),
+    "reach-briefly": partial(reach, "sojourn/WalledGrid-v0", steps=1200),
+}
+
+
+def main(*names):
+    """A run truly failed if its figure is under a half."""
+    for name in names or CASES:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            run, figure = CASES[name]()
+        remarks = [each for each in run.checks if not each.passed] or run.checks
+        said = "failed" if run.failed else "passed" if remarks[0].passed else "not verified"
+        row(name, f"{figure:.2f}", "failed" if figure < HALF else "succeeded", said)
+        print(*remarks, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(*sys.argv[1:])
