@@ -195,7 +195,7 @@ def processes(first=100, count=30):
             figures = true, found.estimate, found.low, found.high, found.behaviour, found.coverage
             shown = (f"{each:8.2f}" for each in figures)
             about = seed, excitation, plant.dead_time, found.policy
-            print(*about, *shown, found.verdict, found.reason[:60], file=sys.stderr)
+            print(*about, *shown, found.verdict, found.reason[:75], file=sys.stderr)
     for kind, pairs in sorted(kinds.items()):
         row(*kind, *tally(pairs))
 

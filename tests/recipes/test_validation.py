@@ -120,7 +120,7 @@ def test_a_reward_on_the_last_row_counts(flag, seed):
     assert found.estimate == pytest.approx(truth(lambda level: 0 * level + 0.5), rel=0.1)
     assert (found.verdict, found.horizon) == ("better", 20)
     policy = sojourn.offline(data, steps=2500, settings=BRIEF, seed=seed, quiet=True).policy
-    assert truth(lambda level: policy(level[:, None])[:, 0]) > found.behaviour + 1.5
+    assert truth(lambda level: policy(level).ravel()) > found.behaviour + 1.5
 
 
 @given(st.integers(0, 1000), st.integers(5, 30), st.integers(8, 60), st.floats(0, 2))

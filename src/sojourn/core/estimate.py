@@ -15,7 +15,7 @@ class Estimate:
     high: float
     """A 95% interval, with the estimator's own error as well as sampling.
 
-    It is infinite where the estimator fails its validation.
+    It is infinite where the estimator fails its validation, or the log does not cover the policy.
     """
     behaviour: float
     """The log's own return from those starts."""

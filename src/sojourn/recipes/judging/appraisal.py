@@ -33,11 +33,9 @@ class Appraisal(NamedTuple):
         behaviour, luck = float(baseline.returns.mean()), margin(baseline.returns)
         lead, rounding = self.estimate - behaviour, 1e-9 * abs(behaviour)
         low, high = float(self.estimate - self.below), float(self.estimate + self.above)
-        if self.doubt:
-            # The errors are measured by the same models, so they bound nothing either.
-            verdict, why, low, high = "cannot tell", self.doubt, -math.inf, math.inf
-        elif self.coverage < LEAST_COVERAGE:
-            verdict, why = "cannot tell", NOT_COVERED
+        if self.doubt or self.coverage < LEAST_COVERAGE:
+            # The errors come from the same models and the same rewards, so they bound nothing.
+            verdict, why, low, high = "cannot tell", self.doubt or NOT_COVERED, -math.inf, math.inf
         elif abs(lead) <= math.hypot(self.below if lead > 0 else self.above, luck) + rounding:
             verdict, why = "cannot tell", "the difference is within the errors of the two"
         else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
@@ -22,6 +23,8 @@ DEFAULTS = {
 }
 
 
+# The matrices are small, and on a busy machine BLAS's threads spend their time waiting for a core.
+@threadpool_limits.wrap(1, "blas")
 def judge(
     policies: Sequence[Any],
     data: Any,
