@@ -184,7 +184,7 @@ def processes(first=100, count=30):
         plant, excitation, data, states, controllers = plants.drawn(seed)
         bounds = plants.LOW, plants.HIGH
         estimates = sojourn.evaluate(controllers, data=data, gamma=GAMMA, action_bounds=bounds)
-        hides = plant.dead_time or plant.load or plant.second_lag
+        hides = plant.dead_time > plant.shows_valve or plant.load or plant.second_lag
         kind = "hidden state" if hides else "all state logged", excitation in ("dither", "steps")
         for found in estimates:
             controller = next(each for each in controllers if each.__name__ == found.policy)

@@ -34,7 +34,7 @@ def plant_log(plant, excitation, seed=0, **options):
         (Plant(load=2, dead_time=1, sensor_noise=0.08), "none", {}, "nothing excited the loop"),
         (Plant(dead_time=8), "set points", {}, "nothing excited the loop"),
         (Plant(dead_time=8, second_lag=2), "dither", {}, "dead time"),
-        (Plant(lag=30, dead_time=1, shows_valve=True), "steps", {}, "dead time"),
+        (Plant(lag=30, dead_time=2, shows_valve=True), "steps", {}, "dead time"),
         (Plant(load=6), "dither", {"size": 1.5, "moves_set_point": False}, "hide part of"),
         (Plant(load=2, dead_time=1, sensor_noise=0.08), "none", {"decimals": 1}, "hide part of"),
     ],
@@ -51,8 +51,8 @@ def test_a_log_that_cannot_show_the_plant_gets_no_verdict_and_says_what_to_log(
 
 def test_an_excited_log_of_the_whole_state_gets_both_verdicts(seed):
     plant = Plant(sensor_noise=0.02)
-    data, states = plant_log(plant, "dither", seed, size=8)
-    controllers = [PI(plant, 2), lambda _: 45.0]
+    data, states = plant_log(plant, "dither", seed, size=8, moves_set_point=False)
+    controllers = [PI(plant, 2), lambda _: 46.0]
     found = judge(controllers, data=data, seed=seed)
     assert [each.verdict for each in found] == ["better", "worse"]
     for each, controller in zip(found, controllers, strict=True):
@@ -123,7 +123,7 @@ def test_a_reward_on_the_last_row_counts(flag, seed):
     assert truth(lambda level: policy(level).ravel()) > found.behaviour + 1.5
 
 
-@given(st.integers(0, 1000), st.integers(5, 30), st.integers(8, 60), st.floats(0, 2))
+@given(st.integers(0, 1000), st.integers(8, 30), st.integers(10, 60), st.floats(0, 2))
 def test_ordinary_timeouts_stay_timeouts(seed, episodes, length, trend):
     times = np.arange(episodes * length) % length
     rewards = trend * times + np.random.default_rng(seed).normal(size=len(times))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sojourn.data.final_rewards import pays_at_the_end
 from sojourn.data.recording import End, Recording, episode_of_each
 
 SAMPLE = 1000
@@ -57,7 +58,8 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
     alike = len(lengths) > 1 and np.ptp(lengths) == 0
     why, stated = "the time limit", limit is not None
     guessing = kinds != End.CLAIMED
-    if not stated and _pay_at_the_end(recording, vague, lengths == lengths.max()):
+    longest = np.flatnonzero(vague)[lengths == lengths.max()]
+    if not stated and pays_at_the_end(recording, longest):
         about.notes.append(
             "The last row's reward stands out from those before it, so episodes count as ended by "
             "the task. If a time limit cut them, pass --ends timeout."
@@ -102,18 +104,6 @@ def _ended_by_the_task(recording: Recording, limit: float | None) -> np.ndarray:
             f"{since}. Say which with --ends terminal or --ends timeout."
         )
     return terminal
-
-
-def _pay_at_the_end(recording: Recording, vague: np.ndarray, longest: np.ndarray) -> bool:
-    """Whether the longest episodes end in a final reward, which no time limit would cause."""
-    last = recording.last_rows[vague][longest & (recording.lengths[vague] >= 3)]
-    if recording.rewards is None or len(last) < 3:
-        return False
-    rewards = recording.rewards[last[:, None] + [-2, -1, 0]].astype(float)
-    before, final = abs(np.diff(rewards)).T
-    # Some loggers fill the last row's reward with 0.
-    stands_out = (final > 3 * np.quantile(before, 0.95)) & (rewards[:, -1] != 0)
-    return bool(stands_out.sum() >= max(3, len(last) / 5))
 
 
 def _evident_limit(lengths: np.ndarray) -> int | None:

@@ -11,13 +11,13 @@ from sojourn.core.observations import Observations
 from sojourn.core.spaces import ContinuousActions, Spaces
 from sojourn.core.step import Step
 from sojourn.data.demonstrations import Demonstrations
-from sojourn.data.final_rewards import FEWEST_ENDS, with_final_rewards
+from sojourn.data.final_rewards import with_final_rewards
 from sojourn.data.fitting import settle_spaces
 from sojourn.data.recording import End, Recording, arranged, episode_of_each, successors
 from sojourn.maths.moments import Moments, Scaler
 from sojourn.networks.policy import Policy
 
-FEWEST_GROUPS, BLOCKS = 10, 20
+FEWEST_GROUPS, BLOCKS, FEWEST_ENDS = 10, 20, 5
 LEAST_ACTION_SCALE, CHOICES_APART = 0.05, 100.0
 NO_IMAGES = "Policies are not judged from images."
 

@@ -88,8 +88,6 @@ def validate_models(
             (starts, history.summary(), FREE_RUN),
         )
     )
-    global DEBUG
-    DEBUG = history, one_step, free_run
     if one_step.matters:
         return DELAYED
     if free_run.matters:

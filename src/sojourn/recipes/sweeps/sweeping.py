@@ -22,17 +22,28 @@ if TYPE_CHECKING:
     from sojourn.recipes.sweeps.process import Ending
     from sojourn.reporting.comparison import Standing
 
+MOST_CAUSES = 5
+
 
 @dataclass(frozen=True)
 class Sweep(Result):
-    """Finished runs. Its `steps` are their sum, and its scores are in `standings`."""
+    """Finished runs. Its `steps` are their sum, and its scores are in `standings`.
+
+    It has `failed` if any of them has.
+    """
 
     runs: tuple[Result, ...] = ()
     standings: tuple["Standing", ...] = ()
 
     def __str__(self) -> str:
         saved = f"Saved {len(self.runs)} runs and report.html in {self.path}"
-        return "\n".join([*map(str, self.standings), saved])
+        if failed := [run for run in self.runs if run.failed]:
+            saved += f", but {len(failed)} of them failed."
+        causes = [
+            f"{run.path.name}: {next(check for check in run.checks if check.passed is False)}"
+            for run in failed[:MOST_CAUSES]
+        ]
+        return "\n".join([*map(str, self.standings), saved, *causes])
 
 
 def sweep(
@@ -188,7 +199,7 @@ def _gathered(
         write_report(records, folder / REPORT)
     if failures:
         causes = {ending.message: name for name, ending in failures.items()}
-        lines = [f"{name}: {message}" for message, name in causes.items()][:5]
+        lines = [f"{name}: {message}" for message, name in causes.items()][:MOST_CAUSES]
         kept = f" The others are kept in {folder}, with {REPORT}." * (len(failures) < len(cells))
         refused = all(ending.status == 2 for ending in failures.values())
         raise (InputError if refused else TrainingError)(
@@ -207,6 +218,7 @@ def _gathered(
         None,
         None,
         (),
+        failed=any(run.failed for run in runs),
         runs=runs,
         standings=tuple(standings(records)),
     )
