@@ -131,7 +131,7 @@ def test_crossed_wires_among_choices_are_found():
 def test_a_black_box_that_matches_is_left_alone():
     run = ground(wandering(barge))
     assert repr(run.grounding) == "Grounding(no change)"
-    assert any("no clear gap" in note for note in run.notes)
+    assert (run.failed, "already matches" in run.checks[0].finding) == (False, True)
 
 
 @pytest.mark.parametrize(

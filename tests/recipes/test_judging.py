@@ -57,7 +57,7 @@ def log():
     return played(Jittery(0.1))
 
 
-def test_policies_are_ranked_and_one_that_leaves_the_data_gets_no_verdict(log):
+def test_policies_are_ranked_and_one_that_leaves_the_data_gets_no_verdict(log, seed):
     class Remembering:
         def reset(self):
             self.aim = None
@@ -67,7 +67,7 @@ def test_policies_are_ranked_and_one_that_leaves_the_data_gets_no_verdict(log):
             return [self.aim - obs[0]]
 
     policies = [leave, Jittery(-0.1, 0), Jittery(0.35, 0), Jittery(0.1), Remembering()]
-    found = judge(policies, data=log, settings=QUICK)
+    found = judge(policies, data=log, settings=QUICK, seed=seed)
     verdicts = {each.policy: each.verdict for each in found}
     assert [each.policy for each in found] == [
         "policy 2",
@@ -98,17 +98,17 @@ def test_policies_are_ranked_and_one_that_leaves_the_data_gets_no_verdict(log):
         ("dualdice", Jittery(0.3), {"gamma": 0.85}, {"ratio.updates": 3000}),
     ],
 )
-def test_each_estimator_finds_most_of_the_gain(method, policy, options, settings, log):
+def test_each_estimator_finds_most_of_the_gain(method, policy, options, settings, log, seed):
     settings = settings | {"members": 2} | {f"model.{key}": value for key, value in QUICK.items()}
-    found = judge(policy, data=log, method=method, settings=settings, **options)
+    found = judge(policy, data=log, method=method, settings=settings, seed=seed, **options)
     true = truth(policy, found.gamma)
     assert found.estimate == pytest.approx(true, abs=0.4 * (true - found.behaviour))
     assert found.low < true < found.high
 
 
 @pytest.mark.parametrize("method", ["td", "psec-td"])
-def test_linear_values_reach_the_least_squares_ones(method, log):
-    fit = partial(estimation.values, Jittery(0.1), log, 0.8, method=method)
+def test_linear_values_reach_the_least_squares_ones(method, log, seed):
+    fit = partial(estimation.values, Jittery(0.1), log, 0.8, method=method, seed=seed)
     states = [[-0.3, 7], [0.3, 7]]
     solved = fit(settings={"form": "least-squares"})(states)
     descended = fit(settings={"form": "linear", "values.updates": 3000})(states)
@@ -157,11 +157,11 @@ def test_an_action_that_the_log_never_took_gets_no_verdict():
     assert (found.verdict, found.coverage) == ("cannot tell", 0)
 
 
-def test_a_log_that_hides_the_speed_gets_no_verdict():
+def test_a_log_that_hides_the_speed_gets_no_verdict(seed):
     rng = np.random.default_rng(0)
     data = recording(lambda _: rng.uniform(-2, 2, 1), "Pendulum-v1", 20)
     data |= {key: data[key][:, :2] for key in ("observations", "next_observations")}
-    found = judge(lambda _: [0.0], data=data, settings=QUICK)
+    found = judge(lambda _: [0.0], data=data, settings=QUICK, seed=seed)
     assert (found.verdict, "hide part of the state" in found.reason) == ("cannot tell", True)
 
 

@@ -23,9 +23,10 @@ def write_report(records: Sequence[Record], path: Path) -> None:
     else:
         title, body = f"{len(records)} runs", [*compared(records), tag("h2", "Each run")]
         for record in records[:MOST_IN_FULL]:
-            body.append(
-                tag("details", tag("summary", record.path.absolute().name), *sections(record))
-            )
+            name = record.path.absolute().name
+            if record.result.get("failed"):
+                name += " (failed)"
+            body.append(tag("details", tag("summary", name), *sections(record)))
         if len(records) > MOST_IN_FULL:
             body.append(tag("p", f"The others have their own {REPORT}, in their folders."))
     head = tag(

@@ -53,17 +53,20 @@ def judge(
             "psec-td estimates it from the log."
         )
     if log.is_tabular:
-        counts = Counts(log)
-
-        def appraise(candidate: Candidate) -> Appraisal:
-            return counts.appraise(candidate, baseline, name, logged)._replace(doubt=counts.doubt)
-
+        appraise = _by_counts(log, baseline, name, logged)
     else:
         seed = number("seed", seed, int, 0)
         appraise = _by_networks(log, baseline, estimator, candidates, logged, seed)
     notes = [*about.notes, *about.problems] + [f"Method: {default}, {why}."] * (not method)
     found = [appraise(each).verdict(each.name, name, baseline, notes) for each in candidates]
     return sorted(found, key=lambda each: (each.coverage < LEAST_COVERAGE, -each.estimate))
+
+
+def _by_counts(
+    log: Logbook, baseline: Baseline, method: str, logged: Candidate | None
+) -> Callable[[Candidate], Appraisal]:
+    counts = Counts(log)
+    return lambda each: counts.appraise(each, baseline, method, logged)._replace(doubt=counts.doubt)
 
 
 def _by_networks(

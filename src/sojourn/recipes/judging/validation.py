@@ -113,7 +113,7 @@ def validate_counts(log: Logbook, cells: np.ndarray, rng: np.random.Generator) -
     inputs = within_cells(np.column_stack([history.summary(), history.age])[places])
     missed = explained(inputs, residuals, log.groups[rows])
     least = COUNTED_TOLERANCE * residuals.var(0) + 1e-9 * outcomes.var(0)
-    return HIDDEN if (missed.exceeds(SIGNIFICANT) & (missed.value > least)).any() else None
+    return HIDDEN if (missed.exceeds(SHOWN) & (missed.value > least)).any() else None
 
 
 def _history(log: Logbook, rng: np.random.Generator) -> History:

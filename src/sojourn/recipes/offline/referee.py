@@ -63,7 +63,9 @@ class Referee:
 
     def appraise(self, name: str, policy: Policy) -> Appraisal | None:
         """For choosing among policies."""
-        return self._selector and self._appraised(self._selector, "appraise", name, policy)
+        if self._selector is None:
+            return None
+        return self._appraised(self._selector, "appraise", name, policy)
 
     def verdict(self, policy: Policy) -> Estimate | None:
         if self._baseline is None:
