@@ -105,7 +105,9 @@ def explained(inputs: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> 
         for fold in (odd, ~odd):
             slopes = _solve(inputs[~fold], residuals[~fold], FOLD_RIDGE)
             products[fold] = inputs[fold] @ slopes * residuals[fold]
-    return Share.mean_of(products, groups)
+    found = Share.mean_of(products, groups)
+    # Both folds sum the same pairs of rows, so they are one measurement and not two.
+    return found._replace(error=np.sqrt(2) * found.error)
 
 
 class _Signals(NamedTuple):

@@ -18,7 +18,7 @@ their actions, to the next observations beside the rewards."""
 
 FREE_RUN, FREE_RUNS, FEWEST_ROWS = 30, 3000, 50
 LEAST_EXCITATION = 0.01
-SHOWN, SIGNIFICANT = 4.0, 3.0
+SHOWN, SIGNIFICANT = 4.0, 2.5
 """Standard errors, for the effect of actions and for what the models miss."""
 TOLERANCE, NEGLIGIBLE = 0.2, 0.002
 """The variance that models may miss: of the actions' effect, or else of all that changes."""
