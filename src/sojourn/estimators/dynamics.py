@@ -63,6 +63,13 @@ class Forecaster(NamedTuple):
             np.arange(noise.shape[-1]) < noise.shape[-1] - 1
         )
 
+    def residuals(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """The noise that would give these outcomes, centred."""
+        inputs, known = examples.inputs[rows], examples.known[rows]
+        missed = known * (examples.outcomes[rows] - self.mean(inputs))
+        noise = missed * np.exp(-self.log_std(inputs))
+        return noise - noise.mean(0)
+
     def chance_of_ending(self, inputs: Array) -> Array:
         return 0 * inputs[:, 0] if self.ending is None else sigmoid(self.ending(inputs)[:, 0])
 

@@ -23,6 +23,7 @@ VISITS = 600
 """For each member: visits whose coverage is checked."""
 MOST_STEPS, FEWEST_PLAYED = 60_000, 100
 """For each member. A policy that is a Python function is called for every step."""
+RESIDUALS = 8000
 REPLAYED, REPLAYS = 15, 2000
 LEAST_ERROR = 0.005
 """Where every simulated episode earns the same, real ones may still fail now and then."""
@@ -46,6 +47,8 @@ class Model:
 class _Member(NamedTuple):
     model: Forecaster
     unseen: np.ndarray
+    noise: np.ndarray
+    """Its standardised residuals. A Gaussian would turn rare jumps into steady drift."""
 
 
 class World:
@@ -71,7 +74,8 @@ class World:
             rows, start = log.resample(rng, every_row), settings.dynamics.create(examples, rng)
             fit = partial(settings.dynamics.fit, start, examples, rows, rng)
             model = bench.carry_out(start, fit, settings.members - len(self._members))
-            self._members.append(_Member(model, np.setdiff1d(every_row, rows)))
+            noise = model.residuals(examples, rng.permutation(rows)[:RESIDUALS])
+            self._members.append(_Member(model, np.setdiff1d(every_row, rows), noise))
         self._coverage = Coverage(
             lambda rows: log.pairs(steps.obs[rows], steps.action[rows], apart=True), log.groups, rng
         )
@@ -102,7 +106,7 @@ class World:
         starts = rng.permutation(baseline.starts)[:count]
         starts = np.tile(starts, max(min(count, FEWEST_PLAYED) // len(starts), 1))
         played = [
-            self._play(each.model, candidate, starts, baseline, rng) for each in self._members
+            self._play(each, candidate, starts, baseline, rng) for each in self._members
         ]
         returns, covered = map(np.array, zip(*played, strict=True))
         by_start = returns.mean(0).reshape(-1, len(np.unique(starts))).mean(0)
@@ -122,10 +126,10 @@ class World:
         return np.column_stack([pairs, *clock]).astype(np.float32)
 
     def _step(
-        self, model: Forecaster, obs: Array, action: Array, age: Array, rng: np.random.Generator
+        self, member: _Member, obs: Array, action: Array, age: Array, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        inputs = self._inputs(obs, action, age)
-        noise = rng.standard_normal((len(obs), obs.shape[1] + 1), np.float32)
+        inputs, model = self._inputs(obs, action, age), member.model
+        noise = member.noise[rng.integers(len(member.noise), size=len(obs))]
         ends = rng.random(len(obs)) < model.chance_of_ending(inputs)
         ends |= age + 1 == self._log.fixed_length
         return *self._outcome(obs, model.outcomes(inputs, noise)), ends
@@ -141,7 +145,7 @@ class World:
 
     def _play(
         self,
-        model: Forecaster,
+        member: _Member,
         candidate: Candidate,
         starts: np.ndarray,
         baseline: Baseline,
@@ -156,7 +160,7 @@ class World:
             some = rng.integers(len(obs), size=VISITS // 10)
             visits.append(log.pairs(obs[some], action[some], apart=True))
             weights.append(np.full(len(some), weight * len(obs)))
-            obs, reward, ends = self._step(model, obs, action, np.full(len(obs), time), rng)
+            obs, reward, ends = self._step(member, obs, action, np.full(len(obs), time), rng)
             returns[running] += weight * reward
             obs, running = obs[~ends], running[~ends]
             if not len(running):
@@ -177,7 +181,7 @@ class World:
         obs, errors = steps.obs[rows], []
         for _ in range(REPLAYED):
             obs, reward, _ = self._step(
-                member.model, obs, steps.action[rows], self._log.age[rows], rng
+                member, obs, steps.action[rows], self._log.age[rows], rng
             )
             errors.append(reward - steps.reward[rows])
             goes_on = ~steps.ended[rows]
