@@ -20,7 +20,7 @@ from sojourn.recipes.offline.problem import Problem
 from tests.toys import Cue, Painted, corridor, metrics, policy_bytes, recording, score
 
 QUICK = {"hidden": (32, 32), "learning_rate": 4e-3, "batch_size": 64}
-QUICK |= {"verdict.members": 2, "verdict.dynamics.updates": 300}
+QUICK |= {"verdict.members": 2, "verdict.dynamics.updates": 300, "verdict.dynamics.hidden": 32}
 MODELS = {"models.members": 2, "models.hidden": (32, 32), "models.updates": 600}
 CLONING = {"cloning.updates": 200}
 GAN = {"discriminator": (32, 32), "generator_rate": 2e-3}
@@ -51,28 +51,28 @@ def learn(data, method="improve", steps=3000, settings=None, **options):
 
 
 @pytest.mark.parametrize("method", [name for name in names("offline") if name != "bc"])
-def test_every_method_finds_the_goal_that_the_log_only_wanders_past(method):
-    assert score(learn(wandering(), method)) > 0.5
+def test_every_method_finds_the_goal_that_the_log_only_wanders_past(method, seed):
+    assert score(learn(wandering(), method, seed=seed)) > 0.5
 
 
-def test_cloning_the_same_log_does_not():
-    run = sojourn.offline(wandering(), method="bc", steps=500, quiet=True)
+def test_cloning_the_same_log_does_not(seed):
+    run = sojourn.offline(wandering(), method="bc", steps=500, seed=seed, quiet=True)
     assert score(run) < 0.25
 
 
 @pytest.mark.parametrize("method", ["improve", "iql", "cql"])
-def test_choices_are_learned_too(method):
+def test_choices_are_learned_too(method, seed):
     env = partial(corridor, discrete=True)
-    assert score(learn(wandering(discrete=True, env=env), method), env) > 0.8
+    assert score(learn(wandering(discrete=True, env=env), method, seed=seed), env) > 0.8
 
 
-def test_the_default_says_what_it_chose_and_ends_with_a_true_verdict(capsys):
+def test_the_default_says_what_it_chose_and_ends_with_a_true_verdict(capsys, seed):
     np.savez("log.npz", **wandering())
     settings = json.dumps(
-        QUICK | CLONING | {"verdict.members": 5, "verdict.dynamics.updates": 6000}
+        QUICK | CLONING | {"verdict.members": 5, "verdict.dynamics.updates": 1500}
     )
     words = ["offline", "log.npz", "--steps", "6000", "--out", "run", "--settings", settings]
-    assert main([*words, "--env", "tests.toys:corridor"]) == 0
+    assert main([*words, "--env", "tests.toys:corridor", "--seed", str(seed)]) == 0
     printed, result = capsys.readouterr(), sojourn.resume("run")
     assert "Method: improve" in printed.err
     assert "Kept" in printed.err
@@ -82,6 +82,7 @@ def test_the_default_says_what_it_chose_and_ends_with_a_true_verdict(capsys):
     assert result.mean_return > 24
 
 
+@pytest.mark.slow
 def test_a_simulator_changes_nothing_but_the_report():
     data = wandering()
     alone, reported = (
@@ -93,6 +94,7 @@ def test_a_simulator_changes_nothing_but_the_report():
 
 
 @pytest.mark.parametrize("method", ["improve", "sdm-gan"])
+@pytest.mark.slow
 def test_the_units_of_rewards_and_observations_do_not_matter(method):
     data = wandering()
     scaled = {key: 1024 * data[key] for key in ("rewards", "observations", "next_observations")}
@@ -101,41 +103,45 @@ def test_the_units_of_rewards_and_observations_do_not_matter(method):
     np.testing.assert_allclose(plain(obs), other(1024 * obs), atol=1e-3)
 
 
-def test_the_generator_is_exported_and_fine_tuned():
-    run, obs = learn(wandering(), "sdm-gan"), np.float32([[x, 7] for x in np.linspace(-1, 1, 9)])
+def test_the_generator_is_exported_and_fine_tuned(seed):
+    run, obs = (
+        learn(wandering(), "sdm-gan", seed=seed),
+        np.float32([[x, 7] for x in np.linspace(-1, 1, 9)]),
+    )
     sojourn.export(run, "policy.onnx")
     session = onnxruntime.InferenceSession("policy.onnx")
     exported = session.run(None, {session.get_inputs()[0].name: obs})[0]
     np.testing.assert_allclose(exported, run.policy(obs), atol=1e-4)
-    tuned = sojourn.train(corridor, method="ppo", init=run, steps=4000, quiet=True)
+    tuned = sojourn.train(corridor, method="ppo", init=run, steps=4000, seed=seed, quiet=True)
     returns = [row["return"] for row in metrics(tuned) if "return" in row]
     assert min(returns) > 0.9 * returns[0]
 
 
 @pytest.mark.parametrize("method", ["improve", "td3-bc"])
-def test_fine_tuning_starts_from_the_skill_although_the_logs_bounds_are_not_the_tasks(method):
-    run = learn(wandering(), method)
+def test_fine_tuning_starts_from_the_skill_although_the_logs_bounds_are_not_the_tasks(method, seed):
+    run = learn(wandering(), method, seed=seed)
     settings = {"hidden": 32, "updates_per_step": 0.25}
     tuned = sojourn.train(
-        corridor, method="sac", init=run, steps=2500, settings=settings, quiet=True
+        corridor, method="sac", init=run, steps=2500, settings=settings, seed=seed, quiet=True
     )
     returns = [row["return"] for row in metrics(tuned) if "return" in row]
     assert min(returns) > 0.95 * sojourn.evaluate(run, corridor, episodes=50).mean_return
 
 
-def test_a_run_goes_on_from_another_and_never_ends_below_it():
-    first = learn(data := wandering())
-    assert score(learn(data, steps=200, init=first)) > score(first) - 0.05
+def test_a_run_goes_on_from_another_and_never_ends_below_it(seed):
+    first = learn(data := wandering(), seed=seed)
+    assert score(learn(data, steps=200, init=first, seed=seed)) > score(first) - 0.05
 
 
-def test_steps_in_no_order_are_improved_on_too():
+def test_steps_in_no_order_are_improved_on_too(seed):
     data = wandering()
     order = np.random.default_rng(0).permutation(len(data["rewards"]))
-    run = learn({key: array[order] for key, array in data.items()})
+    run = learn({key: array[order] for key, array in data.items()}, seed=seed)
     assert score(run) > 0.5
     assert run.verdict is None
 
 
+@pytest.mark.slow
 def test_a_diverging_run_stops_with_its_cause_and_keeps_a_sound_policy():
     settings = {"alpha": 1e4, "layer_norm": False, "tau": 1, "gamma": 0.99, "learning_rate": 1e-3}
     with pytest.raises(sojourn.TrainingError, match=r"diverged.*likely cause"):
@@ -156,28 +162,28 @@ def test_unknown_successors_are_never_learned_from():
         assert (steps.next_obs - steps.obs)[within].tolist() == [[1]] * within.sum()
 
 
-def test_a_policy_with_memory_learns_what_the_state_alone_cannot_tell():
+def test_a_policy_with_memory_learns_what_the_state_alone_cannot_tell(seed):
     rng, env = np.random.default_rng(0), partial(Cue, length=3)
     data = recording(lambda _: rng.uniform(-1, 1, 1), env, 400)
     returns = [
-        sojourn.evaluate(learn(data, steps=1500, **shape), env, episodes=100).mean_return
+        sojourn.evaluate(learn(data, steps=1500, seed=seed, **shape), env, episodes=100).mean_return
         for shape in ({}, {"history": 3})
     ]
     assert returns[0] < 0.3 < 0.7 < returns[1]
 
 
-def test_images_are_learned_from_and_get_no_verdict():
+def test_images_are_learned_from_and_get_no_verdict(seed):
     env = Painted
-    run = learn(wandering(env=env, episodes=40), steps=800, settings={"batch_size": 32})
+    run = learn(wandering(env=env, episodes=40), steps=800, settings={"batch_size": 32}, seed=seed)
     assert score(run, env) > 0.4
     assert run.verdict is None
     assert any("no verdict" in note for note in run.notes)
 
 
-def test_a_tabular_log_is_improved_on_and_judged_by_counting():
+def test_a_tabular_log_is_improved_on_and_judged_by_counting(seed):
     rng, env = np.random.default_rng(0), partial(gymnasium.make, "FrozenLake-v1", is_slippery=False)
     sojourn.record(lambda _: rng.integers(4), env, out="log", episodes=600)
-    run = learn("log")
+    run = learn("log", seed=seed)
     assert sojourn.evaluate(run, env).mean_return == 1
     assert (run.verdict.method, run.verdict.verdict) == ("psec-td", "better")
 

@@ -9,8 +9,8 @@ USUAL, SLACK, LEAST_REACH = 0.99, 1.25, 0.15
 
 
 class Coverage:
-    """A point is covered if it is hardly further from the log than one of the log's own episodes
-    gets from the others.
+    """A point is covered if it is within `reach` of the log: hardly further than one of the log's
+    own episodes gets from the others.
     """
 
     def __init__(
@@ -21,22 +21,24 @@ class Coverage:
     ) -> None:
         """`points` gives those of some rows."""
         kept, probes = (rng.permutation(len(groups))[:count] for count in (MOST_POINTS, PROBES))
-        self._points, self._groups = points(kept), groups[kept]
-        own = self._distances(points(probes), groups[probes])
+        self._rows, self._points, self._groups = kept, points(kept), groups[kept]
+        self._lengths = (self._points**2).sum(1)
+        own = self.nearest(points(probes), groups[probes])[1]
         usual = np.quantile(own[np.isfinite(own)], USUAL) if np.isfinite(own).any() else 0
         self.reach = max(SLACK * float(usual), LEAST_REACH)
 
-    def covers(self, points: np.ndarray) -> np.ndarray:
-        return self._distances(points) <= self.reach
-
-    def _distances(self, points: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    def nearest(
+        self, points: np.ndarray, groups: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log's nearest row to each point, outside its own group, and the distance to it."""
         # A matrix product beats a tree from about ten dimensions, and is quick enough below.
-        found, lengths = [], (self._points**2).sum(1)
+        places, found = [], []
         for start in range(0, len(points), BLOCK):
             block = points[start : start + BLOCK]
             squares = (-2 * block) @ self._points.T
-            squares += lengths
+            squares += self._lengths
             if groups is not None:
                 squares[groups[start : start + BLOCK, None] == self._groups] = np.inf
-            found.append(squares.min(1) + (block**2).sum(1))
-        return np.concatenate(found).clip(0) ** 0.5
+            places.append(squares.argmin(1))
+            found.append(squares[np.arange(len(block)), places[-1]] + (block**2).sum(1))
+        return self._rows[np.concatenate(places)], np.concatenate(found).clip(0) ** 0.5

@@ -105,13 +105,11 @@ class World:
         count = min(self._episodes, max(MOST_STEPS // baseline.horizon, FEWEST_PLAYED))
         starts = rng.permutation(baseline.starts)[:count]
         starts = np.tile(starts, max(min(count, FEWEST_PLAYED) // len(starts), 1))
-        played = [
-            self._play(each, candidate, starts, baseline, rng) for each in self._members
-        ]
-        returns, covered = map(np.array, zip(*played, strict=True))
+        played = [self._play(each, candidate, starts, baseline, rng) for each in self._members]
+        returns, covered, biases = map(np.array, zip(*played, strict=True))
         by_start = returns.mean(0).reshape(-1, len(np.unique(starts))).mean(0)
         estimate, coverage, worth = float(returns.mean()), float(covered.mean()), baseline.worth[-1]
-        own = margin(returns.mean(1), of_mean=False) + self._drift * worth
+        own = margin(returns.mean(1), of_mean=False) + max(self._drift * worth, abs(biases.mean()))
         error = math.hypot(own, margin(by_start), LEAST_ERROR * abs(estimate))
         unknown = max(1 - coverage / FULL_COVERAGE, 0)
         below, above = (error + unknown * abs(worth * rate - estimate) for rate in baseline.rates)
@@ -150,8 +148,11 @@ class World:
         starts: np.ndarray,
         baseline: Baseline,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, float]:
-        """The returns, and the share of the discounted steps that the log covers."""
+    ) -> tuple[np.ndarray, float, float]:
+        """The returns, the share of the discounted steps that the log covers, and the bias.
+
+        That is the model's error in return, by its rewards at the logged steps nearest to those.
+        """
         log, act = self._log, candidate.actor(self._log, len(starts))
         obs, running, returns = log.steps.obs[starts], np.arange(len(starts)), np.zeros(len(starts))
         visits, weights = [], []
@@ -167,7 +168,12 @@ class World:
                 break
         chances = np.concatenate(weights)
         checked = rng.choice(np.concatenate(visits), VISITS, p=chances / chances.sum())
-        return returns, float(self._coverage.covers(checked).mean())
+        rows, distances = self._coverage.nearest(checked)
+        inputs = self._inputs(log.steps.obs[rows], log.steps.action[rows], log.age[rows])
+        predicted = self._outcome(log.steps.obs[rows], member.model.mean(inputs))[1]
+        duration = chances.sum() / (VISITS // 10 * len(starts))
+        bias = duration * np.mean(predicted - log.steps.reward[rows])
+        return returns, float(np.mean(distances <= self._coverage.reach)), float(bias)
 
     def _replay(self, member: _Member, rng: np.random.Generator) -> float:
         """The error in the reward per step, when unseen actions are replayed from an unseen state.
@@ -180,9 +186,7 @@ class World:
         rows = rng.choice(member.unseen, REPLAYS)
         obs, errors = steps.obs[rows], []
         for _ in range(REPLAYED):
-            obs, reward, _ = self._step(
-                member, obs, steps.action[rows], self._log.age[rows], rng
-            )
+            obs, reward, _ = self._step(member, obs, steps.action[rows], self._log.age[rows], rng)
             errors.append(reward - steps.reward[rows])
             goes_on = ~steps.ended[rows]
             obs, rows = obs[goes_on], rows[goes_on] + 1
