@@ -218,6 +218,8 @@ class Observations:
 
     def encode(self, observation: Any, info: Mapping[str, Any] | None = None) -> np.ndarray:
         """One observation, or a batch, as `(..., size)`. Always a copy."""
+        if self.mask is None and len(self.fields) == 1:  # the usual case, at every step
+            return self.fields[0].encode(self.fields[0].pick(observation)).astype(np.float64)
         values = [field.pick(observation) for field in self.fields]
         parts = self.parts(values, info.get(MASK) if info else None)
         return np.concatenate(parts, axis=-1, dtype=np.float64)
