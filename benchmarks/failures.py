@@ -144,10 +144,13 @@ def heavy_hopper(factor):
     return env
 
 
-def ground(simulator, real, **options):
+def ground(simulator, real, noise=0.0, **options):
     """The share of the gap that is closed, over eight steps from the same starts."""
     rng, space = np.random.default_rng(0), simulator().action_space
     log = recorded(lambda _: rng.uniform(-0.6, 0.6, space.shape), real, 40)
+    if noise:  # as a share of a typical step's change
+        size = noise * (log.pop("next_observations") - log["observations"]).std(0)
+        log["observations"] += size * rng.normal(size=log["observations"].shape)
     run = sojourn.ground(log, simulator, quiet=True, **options)
 
     def states(env):
@@ -182,12 +185,12 @@ CASES = {
     "offline-quiet": partial(offline_plant, plants.Plant(load=3, dead_time=2), "none", steps=6000),
     "offline-rash": partial(offline_pendulum, method="algaedice", steps=500),
     "ground-hopper": partial(ground, HOPPER, partial(heavy_hopper, 2)),
+    "ground-noisy": partial(ground, HOPPER, partial(heavy_hopper, 3), noise=0.2),
     "ground-motors": partial(ground, FULL_ARM, partial(FULL_ARM, motor=0.4)),
     "ground-positions": partial(ground, arm, partial(arm, mass=1.6, friction=0.6, delay=2)),
     "ground-late": partial(ground, FULL_ARM, partial(FULL_ARM, delay=4)),
     "ground-briefly": partial(ground, HOPPER, partial(heavy_hopper, 2), method="garat", steps=9000),
     "reach-fetch": partial(reach, "sojourn/FetchReach-v0"),
-    "reach-grid": partial(reach, "sojourn/TorusGrid-v0", steps=40_000),
     "reach-walls": partial(reach, "sojourn/WalledGrid-v0", steps=40_000),
     "reach-push": partial(reach, "sojourn/FetchPush-v0", steps=4000),
     "reach-briefly": partial(reach, "sojourn/WalledGrid-v0", steps=1200),

@@ -87,6 +87,9 @@ def test_a_stand_in_that_cannot_follow_the_simulator_cannot_tell_and_training_he
     [
         ((4.22, 4.22, 0), False, "Nothing was grounded"),
         ((4.22, 3.5, 0), False, "Little was grounded"),
+        ((4.22, 3.5, 3.2), True, "4.22 before and 3.5 after"),
+        ((4.22, 4.22, 4.2), False, "Nothing was grounded"),
+        ((0.004, 0.3, 0), False, "does harm"),
         ((4.22, 0.9, 0), True, "4.22 before and 0.9 after"),
         ((0.004, 0.004, 0), True, "already matches"),
     ],

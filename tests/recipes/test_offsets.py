@@ -1,9 +1,6 @@
 """Values that vary by little around a large number work as they do around zero."""
 
-import json
 from functools import partial
-from pathlib import Path
-from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -12,7 +9,6 @@ import pytest
 from gymnasium import spaces
 
 import sojourn
-from sojourn.core.legacy import plain_spaces
 from sojourn.core.origins import origin_of
 from sojourn.data.fitting import settle_spaces
 from sojourn.data.reader import read_recording
@@ -20,7 +16,6 @@ from sojourn.recipes.design import design
 from sojourn.simulators.probing import agents_with_origins
 from sojourn.simulators.task import Task
 from sojourn.simulators.teams import TeamTask
-from sojourn.training import loop
 from sojourn.training.budget import Budget
 from sojourn.training.simulation import random_play
 from tests.team_toys import Road
@@ -111,18 +106,3 @@ class FarRoad(Road):
 def test_each_agent_of_a_team_has_its_origins():
     agents = agents_with_origins(TeamTask(FarRoad))
     assert [each.observations.fields[0].origin for each in agents] == [(1e9, 0)] * 2
-
-
-@pytest.mark.slow
-def test_a_run_that_version_0_4_began_resumes_with_the_spaces_that_it_had(monkeypatch):
-    obs = np.column_stack([1e9 + 10 * NOISE, NOISE])
-    seen = {"seen": obs, "action_mask": obs > 0}
-    for name, log in {"far": log_of(obs, obs > 0), "masked": log_of(seen, NOISE > 0)}.items():
-        with plain_spaces(True), monkeypatch.context() as patch:
-            patch.setattr(loop._Loop, "_between_rounds", Mock(side_effect=KeyboardInterrupt))
-            with pytest.raises(KeyboardInterrupt):
-                sojourn.imitate(log, steps=200, out=name, quiet=True)
-        record = json.loads(Path(name, "run.json").read_text())
-        del record["call"]["parts"]
-        Path(name, "run.json").write_text(json.dumps(record))
-        assert sojourn.resume(name, data=log, quiet=True).steps == 200

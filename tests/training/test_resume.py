@@ -305,3 +305,18 @@ def test_a_run_of_format_version_2_resumes():
     assert 0 < before < run.steps == 600
     assert min(row["steps"] for row in metrics(run)[1:]) >= before
     assert run.policy({"obs_level": 0.3})[0] == pytest.approx(-0.6, abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "how"), [("offline-0.4", "from its best policy"), ("offset-0.4", "afresh")]
+)
+def test_a_run_whose_checkpoint_an_upgrade_outdated_starts_again_and_loses_nothing(name, how):
+    saved = Path(__file__).with_name("saved") / name
+    shutil.copytree(saved, "run")
+    run = sojourn.resume("run", data=f"{saved}.csv", quiet=True)
+    assert any(f"It starts again {how}" in note for note in run.notes)
+    for file in ("policy.safetensors", "checkpoint.safetensors", "metrics.jsonl"):
+        assert Path("run", f"earlier.{file}").read_bytes() == (saved / file).read_bytes()
+    if name == "offset-0.4":  # its readings of 1e9 plus or minus 10 were erased then
+        assert run.policy([1e9 + 5]) - run.policy([1e9 - 5]) > 0.5

@@ -8,6 +8,14 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and a remedy."""
 
 
+class RunChangedError(InputError):
+    """A checkpoint does not fit the data, spaces or settings that its run now has."""
+
+    def __init__(self, message: str, data_changed: bool = False) -> None:
+        super().__init__(message)
+        self.data_changed = data_changed
+
+
 class TrainingError(RuntimeError):
     """A run went wrong after it had started. What it had saved is intact."""
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.legacy import PLAIN_SPACES
 from sojourn.core.observations import MASK, Mask, Observations, flat_mask
 from sojourn.core.spaces import DiscreteActions, Spaces
 
@@ -17,8 +16,6 @@ _MASK_COLUMN = re.compile(r"action[\W_]?mask", re.IGNORECASE)
 
 def mask_among(observations: Observations, columns: Sequence[str] = ()) -> Mask | None:
     """The observation's `action_mask` field, or a table's adjacent columns of that name."""
-    if PLAIN_SPACES.get():
-        return None
     if fields := observations.mask_fields:
         return Mask(sum(int(np.prod(field.shape)) for field in fields), "field")
     places = [at for at, name in enumerate(columns) if _MASK_COLUMN.search(name)]
@@ -41,6 +38,6 @@ def with_mask(spaces: Spaces, mask: Mask | None) -> Spaces:
 
 def with_info_mask(spaces: Spaces, info: Mapping[str, Any], batch: tuple[int, ...]) -> Spaces:
     """From a reset's `info`, with these leading axes. A mask in the observation comes first."""
-    if spaces.observations.mask or info.get(MASK) is None or PLAIN_SPACES.get():
+    if spaces.observations.mask or info.get(MASK) is None:
         return spaces
     return with_mask(spaces, Mask(flat_mask(info[MASK], batch).shape[-1], "info"))

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from sojourn.core.legacy import PLAIN_SPACES
-
 MOST_OFFSET = 2**13
 """In ranges. Up to here, float32 rounds by less than a thousandth of the range."""
 MOST_OFFSET_IN_CHANGES = 2**20
@@ -14,7 +12,7 @@ SAMPLED_ROWS = 1024
 
 
 def exceeds_float32(dtype: np.dtype | str) -> bool:
-    return not (np.can_cast(dtype, np.float32) or PLAIN_SPACES.get())
+    return not np.can_cast(dtype, np.float32)
 
 
 def is_offset(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.legacy import PLAIN_SPACES
 from sojourn.core.observations import Observations
 from sojourn.core.origins import MOST_OFFSET, exceeds_float32, is_offset
 from sojourn.core.settings import number
@@ -103,7 +102,7 @@ def with_switches(
         return actions
     rows, (low, high) = recorded.reshape(len(recorded), -1), np.array([actions.low, actions.high])
     found = _zero_or_one(rows)
-    if (bounds is not None and found.all()) or PLAIN_SPACES.get():
+    if bounds is not None and found.all():
         return actions
     found[found] = rows[:, found].any(0) & ~rows[:, found].all(0)
     found &= (low <= 0) & (high >= 1) if narrows else (low == 0) & (high == 1)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.legacy import PLAIN_SPACES
 from sojourn.core.masks import mask_among, with_mask
 from sojourn.core.observations import Field, Observations, path_of
 from sojourn.core.spaces import (
@@ -47,7 +46,7 @@ def settle_spaces(
     assert recorded is not None, "without a simulator, only cloning is possible"
     continuous = action_bounds is not None or not (start is None or start.discrete)
     if recorded[0].size > 1 and not isinstance(declared, ContinuousActions):
-        continuous |= amounts or PLAIN_SPACES.get()
+        continuous |= amounts
     if declared is None or discrete or continuous:
         actions = action_spaces.implied(recorded, discrete, continuous)
     else:

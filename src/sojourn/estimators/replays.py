@@ -101,6 +101,18 @@ class Replays:
         logged = self.steps.next_obs[0][:, self.columns] - self.starts
         return logged + misses[1] * np.nan_to_num(self.scale, posinf=0), logged
 
+    def noise(self, misses: np.ndarray) -> float:
+        """A lower bound on the `error` that sensor noise alone would cause.
+
+        The noise of one reading enters the errors of two steps in a row with opposite signs, while
+        a gap in the physics keeps its sign. A replay has the noise of its first and last reading.
+        """
+        steps = np.diff(misses, axis=0)
+        if not (pairs := self.valid[1:]).any():
+            return 0.0
+        variance = -(steps[1:] * steps[:-1])[pairs].mean(0)
+        return float(np.sqrt(2 * variance.clip(0).mean()))
+
     def error(self, misses: np.ndarray) -> float:
         """How far the replayed states lie from the logged ones, in typical changes of one step."""
         return float(np.sqrt(np.mean(misses[1:][self.valid] ** 2, axis=-1)).mean())

@@ -10,10 +10,9 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from sojourn.core.check import Check
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, RunChangedError
 from sojourn.core.files import paths_in, to_json
 from sojourn.core.fingerprints import describe, fingerprint, imported, without_addresses
-from sojourn.core.legacy import plain_spaces
 from sojourn.core.settings import number
 from sojourn.recipes.catalogue import Recorded
 from sojourn.recipes.composition import check_is_composed_alike, composition
@@ -21,7 +20,7 @@ from sojourn.recipes.inputs import DATA, MODELS, Inputs
 from sojourn.recipes.trust import CODE, check_recorded_code
 from sojourn.recipes.unused import check_all_apply
 from sojourn.training.budget import Budget
-from sojourn.training.folder import RunFolder
+from sojourn.training.folder import EARLIER, FROM_POLICY, POLICY, RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.result import Result
 
@@ -35,6 +34,14 @@ _PLANNERS = {
     "offline": "sojourn.recipes.offline.posing:plan",
 }
 JOBS = tuple(_PLANNERS)
+REVISION = 1
+"""Raise it with any change after which an earlier checkpoint may no longer fit."""
+_METHODS_CHANGED = {"offline": 1}
+"""For each job, the revision in which the steps of its methods last changed."""
+RESTARTED = (
+    "This run began under an earlier Sojourn, whose checkpoint no longer fits. It starts again {}, "
+    "with its whole budget."
+)
 _PATHS = ("data", "demos", "init", "ranking", "grounding")
 """Arguments that name a file."""
 _BEFORE_A_SETTING: dict[tuple[str, ...], dict[str, Any]] = {
@@ -81,7 +88,13 @@ def launch(job: str, arguments: dict[str, Any]) -> Result:
         started = time.strftime("%Y-%m-%dT%H:%M:%S%z")
         try:
             folder.update_record(
-                {"job": job, "status": "starting", "started": started, "call": call}
+                {
+                    "job": job,
+                    "revision": REVISION,
+                    "status": "starting",
+                    "started": started,
+                    "call": call,
+                }
             )
             folder.update_record({"call": call | _identity(arguments, call["in_python_only"])})
             return _carry_out(folder, arguments, quiet, callback)
@@ -121,13 +134,25 @@ def relaunch(
         for marks, earlier in _BEFORE_A_SETTING.items():
             saved = earlier | saved if saved.keys() >= set(marks) else saved
         settings = Recorded(saved or arguments.get("settings") or {})
-        with plain_spaces("parts" not in record["call"]):  # as in version 0.4
-            return _carry_out(folder, {**arguments, "settings": settings, **given}, quiet, callback)
+        arguments = {**arguments, "settings": settings, **given}
+        revision = record.get("revision", 0)
+        if revision < _METHODS_CHANGED.get(record["job"], 0):
+            folder.restart(REVISION, from_policy=True)
+        try:
+            return _carry_out(folder, dict(arguments), quiet, callback)
+        except RunChangedError as error:
+            if folder.record.get("revision", 0) >= REVISION:
+                raise
+            # What was learned from misread data is no start.
+            folder.restart(REVISION, from_policy=not error.data_changed)
+        return _carry_out(folder, arguments, quiet, callback)
 
 
 def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callback: Any) -> Result:
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function of a row of metrics, not {callback!r}.")
+    if (restarted := folder.record.get("restarted")) == FROM_POLICY:
+        arguments["init"] = folder.path / EARLIER.format(POLICY)
     budget = Budget.of(arguments.pop("steps"), arguments.pop("seconds"))
     seed, interrupts = number("seed", arguments.pop("seed"), int, 0), Interrupts()
     with interrupts.caught(), budget.made_current():
@@ -146,6 +171,8 @@ def _carry_out(folder: RunFolder, arguments: dict[str, Any], quiet: bool, callba
                     run.display.say("The environment has changed since this run began.")
                 run.columns = plan.columns
                 run.listeners += [callback] if callback else []
+                if restarted:
+                    run.note(RESTARTED.format(restarted))
                 for note in plan.notes:
                     run.note(note)
                 return run.finish(plan.fit(run) or {}, plan.portray, plan.check)

@@ -19,6 +19,8 @@ from sojourn.core.files import PARTIAL, first_bytes, replacing, to_json
 
 FORMAT_VERSION = 2
 RECORD, METRICS, CHECKPOINT, LOCK = "run.json", "metrics.jsonl", "checkpoint.safetensors", ".lock"
+POLICY, EARLIER = "policy.safetensors", "earlier.{}"
+FROM_POLICY = "from its best policy"
 SWEEP_MARK = ".sweep"
 """Says that a folder is a sweep's, which may be gone on with."""
 _NEVER_WRITTEN_IN_PLACE = (".safetensors", ".json", ".html")
@@ -88,6 +90,17 @@ class RunFolder:
             (self.path / LOCK).unlink(missing_ok=True)
             for made in self._made:
                 made.rmdir()
+
+    def restart(self, revision: int, *, from_policy: bool) -> None:
+        """Put aside the progress that an earlier version made. Its policy also stays in place."""
+        if saved := (policy := self.path / POLICY).exists():
+            with replacing(self.path / EARLIER.format(POLICY)) as file:
+                file.write(policy.read_bytes())
+        for name in (CHECKPOINT, METRICS):
+            with suppress(FileNotFoundError):
+                (self.path / name).replace(self.path / EARLIER.format(name))
+        how = FROM_POLICY if from_policy and saved else "afresh"
+        self.update_record({"revision": revision, "restarted": how})
 
     def update_record(self, changes: Mapping[str, Any]) -> None:
         self.record = {"format_version": FORMAT_VERSION, **self.record, **changes}

@@ -8,7 +8,7 @@ what it saw the first time. No method needs any code of its own for this.
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from sojourn.core.errors import InputError
+from sojourn.core.errors import RunChangedError
 from sojourn.training.budget import Budget
 from sojourn.training.checkpoint import read_checkpoint, write_checkpoint
 from sojourn.training.folder import CHECKPOINT, RunFolder
@@ -28,9 +28,10 @@ class Journal:
         saved = read_checkpoint(self._path) if self._path.exists() else {}
         for name, was in saved.get("identity", {}).items():
             if identity.get(name) != was:
-                raise InputError(
+                raise RunChangedError(
                     f"{folder.path} cannot be resumed, since its {name} changed: it was {was}, and "
-                    f"is now {identity.get(name)}. Put it back, or start anew with --init."
+                    f"is now {identity.get(name)}. Put it back, or start anew with --init.",
+                    identity.get("data_checksum") != saved["identity"].get("data_checksum"),
                 )
         self._done: list[dict[str, Any]] = saved.get("done", [])
         self._under_way: dict[str, Any] | None = saved.get("under_way")

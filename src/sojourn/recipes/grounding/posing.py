@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from sojourn.core.errors import InputError
 from sojourn.core.machine import cores
 from sojourn.core.observations import IMAGE_SIDE, MASK
@@ -16,6 +18,7 @@ from sojourn.data.reader import read_recording
 from sojourn.data.recording import Recording, arranged
 from sojourn.estimators.grounding import Grounding, marks_of
 from sojourn.estimators.grounding_file import GROUNDING_FILE, read_grounding, save_grounding
+from sojourn.estimators.replays import Replays
 from sojourn.networks.policy import Policy
 from sojourn.recipes.catalogue import configure
 from sojourn.recipes.grounding.checks import check_grounding
@@ -122,19 +125,19 @@ def _ground(method: Method, problem: Problem, run: Run) -> dict[str, Any]:
         return shop.found
     grounding = replace(grounding, baseline=marks_of(problem.task))
     save_grounding(grounding, path)
-    _report(shop, grounding)
+    replays, misses = shop.replayed(grounding)
+    _report(shop, grounding, replays, misses)
     # The gap is the bare simulator's, since an earlier round may have closed it already.
     gap = shop.error(Grounding(start.spaces)) if start.changes else shop.found["error_before"]
-    after, least = shop.found["error_after"], shop.least_error
+    after, least = shop.found["error_after"], shop.least_error or replays.noise(misses)
     check = check_grounding(gap, after, least, shows_gap=shop.shows_gap(gap))
     if not check.passed:
         save_grounding(replace(grounding, failure=check.finding), path)
     return shop.found | {"checks": (check,)}
 
 
-def _report(shop: Workshop, grounding: Grounding) -> None:
+def _report(shop: Workshop, grounding: Grounding, replays: Replays, misses: np.ndarray) -> None:
     run, before = shop.run, shop.found["error_before"]
-    replays, misses = shop.replayed(grounding)
     shop.found["error_after"] = after = replays.error(misses)
     names = shop.spaces.observations.names()
     sides = dict(zip(("the grounded simulator", "the log"), replays.changes(misses), strict=True))

@@ -33,6 +33,7 @@ from sojourn.training.run import Run
 WHY_IMPROVE = (
     "Method: improve, which finds from the log alone how far it is safe to depart from it."
 )
+FAR_BELOW = 0.25
 EPISODES, CLOSING_SHARE, CLOSING_SECONDS = 10, 0.1, 4.0
 """Of the closing report. The verdict and the episodes are each kept this much of a budget."""
 
@@ -129,6 +130,13 @@ def _check(verdict: Estimate | None, referee: Referee) -> Check:
         return Check(name, None, "This log gives no verdict. Score the policy with --env.")
     if referee.doubt:
         finding = "This log cannot show that any policy is better than the logged one."
+        return Check(name, False, finding)
+    shortfall = verdict.behaviour - verdict.estimate
+    if verdict.verdict == "cannot tell" and shortfall > FAR_BELOW * abs(verdict.behaviour):
+        finding = (
+            f"The policy is expected to earn {verdict.estimate:.5g}, far below the log's "
+            f"{verdict.behaviour:.5g}, although the log cannot prove it."
+        )
         return Check(name, False, finding)
     if verdict.verdict == "cannot tell":
         return Check(name, None, "The log does not show that the policy is better than its own.")
