@@ -24,7 +24,7 @@ from sojourn.recipes.reports import Report, report
 from sojourn.recipes.sweeps.sweeping import Sweep, sweep
 from sojourn.training.result import Result
 
-__version__ = "0.4.0"
+__version__ = "0.5.0.dev0"
 
 # Both libraries report to their makers by default. They read these when they load, which is never
 # before this line, and child processes inherit them.

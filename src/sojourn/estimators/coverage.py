@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sojourn.core.arrays import affordable_rows
+
 MOST_POINTS, PROBES, BLOCK = 40_000, 2000, 250
 USUAL, SLACK, LEAST_REACH = 0.99, 1.25, 0.15
 
@@ -20,7 +22,11 @@ class Coverage:
         rng: np.random.Generator,
     ) -> None:
         """`points` gives those of some rows."""
-        kept, probes = (rng.permutation(len(groups))[:count] for count in (MOST_POINTS, PROBES))
+        width = points(np.arange(1)).shape[1]
+        kept, probes = (
+            rng.permutation(len(groups))[: affordable_rows(most, width, least=500)]
+            for most in (MOST_POINTS, PROBES)
+        )
         self._rows, self._points, self._groups = kept, points(kept), groups[kept]
         self._lengths = (self._points**2).sum(1)
         own = self.nearest(points(probes), groups[probes])[1]

@@ -15,7 +15,7 @@ from sojourn.core.arrays import Array
 from sojourn.core.errors import TrainingError
 from sojourn.core.settings import setting
 
-UPDATES_PER_CALL = 100
+UPDATES_PER_CALL, MOST_BYTES = 100, 2**24
 Tables = Sequence[tuple[Any, np.ndarray]]
 
 
@@ -55,19 +55,28 @@ class Regression:
         """
         calls, started = -(-self.updates // UPDATES_PER_CALL), time.monotonic()
         shape = min(self.updates, UPDATES_PER_CALL), self.batch_size
+        # Wide batches are gathered a few at a time, in equal parts that share one program.
+        row_bytes = sum(leaf[:1].nbytes for table, _ in tables for leaf in jax.tree.leaves(table))
+        most = max(MOST_BYTES // (row_bytes * self.batch_size), 1)
+        parts = shape[0] // max(
+            size for size in range(1, min(most, shape[0]) + 1) if not shape[0] % size
+        )
         for call in range(calls):
             progress = max(call / calls, (time.monotonic() - started) / max(seconds, 1e-3))
             if call and progress >= 1:
                 return
             rate = np.float32(self.learning_rate * math.cos(math.pi / 2 * progress) ** 2)
-            batches = [
-                jax.tree.map(partial(np.take, indices=rng.choice(pool, shape), axis=0), table)
-                for table, pool in tables
-            ]
+            drawn = [rng.choice(pool, shape) for _, pool in tables]
             keys = rng.integers(2**32, size=(shape[0], 2), dtype=np.uint32)
-            # The count is no part of the compiled program, so any count may share one.
-            with jax.enable_x64(False):
-                state = jax.device_get(_scan(replace(self, updates=1), state, batches, rate, keys))
+            for part in np.split(np.arange(shape[0]), parts):
+                batches = [
+                    jax.tree.map(partial(np.take, indices=rows[part], axis=0), table)
+                    for (table, _), rows in zip(tables, drawn, strict=True)
+                ]
+                # The count is no part of the compiled program, so any count may share one.
+                with jax.enable_x64(False):
+                    state = _scan(replace(self, updates=1), state, batches, rate, keys[part])
+                    state = jax.device_get(state)
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
                 raise TrainingError("The estimator diverged. Lower its learning_rate.")
             yield state

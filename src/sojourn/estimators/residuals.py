@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 LAGS, FEWEST_LAGS = 32, 2
-MOST_REGRESSORS, ROWS_PER_REGRESSOR, MOST_SIGNALS = 400, 20, 100
+MOST_REGRESSORS, ROWS_PER_REGRESSOR = 400, 20
+FEWEST_SIGNALS, MOST_SIGNALS = 4, 100
 STRETCH, STRETCHES = 1000, 30
 """A larger log is sampled in this many stretches of consecutive rows."""
 RIDGE, FOLD_RIDGE = 1e-10, 1e-3
@@ -120,8 +121,9 @@ class _Signals(NamedTuple):
     def of(cls, rows: np.ndarray, rng: np.random.Generator) -> "_Signals":
         spread = rows.std(0, dtype=float)
         count = int((varies := spread > 0).sum())
-        weights = np.zeros((len(spread), min(count, MOST_SIGNALS)))
-        mix = np.eye(count) if count <= MOST_SIGNALS else rng.normal(size=(count, MOST_SIGNALS))
+        most = int(np.clip(len(rows) // ROWS_PER_REGRESSOR, FEWEST_SIGNALS, MOST_SIGNALS))
+        weights = np.zeros((len(spread), min(count, most)))
+        mix = np.eye(count) if count <= most else rng.normal(size=(count, most))
         weights[varies] = mix / spread[varies, None]
         return cls(rows.mean(0, dtype=float), weights)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.arrays import Array
+from sojourn.core.arrays import Array, affordable_rows
 from sojourn.core.settings import setting
 from sojourn.estimators.coverage import Coverage
 from sojourn.estimators.dynamics import Dynamics, Examples, Forecaster
@@ -74,7 +74,7 @@ class World:
             rows, start = log.resample(rng, every_row), settings.dynamics.create(examples, rng)
             fit = partial(settings.dynamics.fit, start, examples, rows, rng)
             model = bench.carry_out(start, fit, settings.members - len(self._members))
-            noise = model.residuals(examples, rng.permutation(rows)[:RESIDUALS])
+            noise = model.residuals(examples, rng.permutation(rows)[: self._few(RESIDUALS)])
             self._members.append(_Member(model, np.setdiff1d(every_row, rows), noise))
         self._coverage = Coverage(
             lambda rows: log.pairs(steps.obs[rows], steps.action[rows], apart=True), log.groups, rng
@@ -103,6 +103,7 @@ class World:
         """Every candidate meets the same luck, so its estimate does not depend on the others."""
         rng = np.random.default_rng(self._seed)
         count = min(self._episodes, max(MOST_STEPS // baseline.horizon, FEWEST_PLAYED))
+        count = self._few(count)
         starts = rng.permutation(baseline.starts)[:count]
         starts = np.tile(starts, max(min(count, FEWEST_PLAYED) // len(starts), 1))
         played = [self._play(each, candidate, starts, baseline, rng) for each in self._members]
@@ -114,6 +115,9 @@ class World:
         unknown = max(1 - coverage / FULL_COVERAGE, 0)
         below, above = (error + unknown * abs(worth * rate - estimate) for rate in baseline.rates)
         return Appraisal(estimate, below, above, coverage)
+
+    def _few(self, most: int) -> int:
+        return affordable_rows(most, self._log.steps.obs.shape[1], least=10)
 
     def _inputs(self, obs: np.ndarray, action: np.ndarray, age: np.ndarray) -> np.ndarray:
         """Where episodes end after a fixed time, the time is part of the state."""
@@ -183,7 +187,7 @@ class World:
         steps = self._log.steps
         if not len(member.unseen):
             return math.inf
-        rows = rng.choice(member.unseen, REPLAYS)
+        rows = rng.choice(member.unseen, self._few(REPLAYS))
         obs, errors = steps.obs[rows], []
         for _ in range(REPLAYED):
             obs, reward, _ = self._step(member, obs, steps.action[rows], self._log.age[rows], rng)

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from sojourn.estimators.residuals import History, Share, explained
+from sojourn.core.arrays import affordable_rows
+from sojourn.estimators.residuals import STRETCH, STRETCHES, History, Share, explained
 from sojourn.recipes.judging.logbook import Logbook
 
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -18,8 +20,10 @@ their actions, to the next observations beside the rewards."""
 
 FREE_RUN, FREE_RUNS, FEWEST_ROWS = 30, 3000, 50
 LEAST_EXCITATION = 0.01
-SHOWN, SIGNIFICANT = 4.0, 2.5
-"""Standard errors, for the effect of actions and for what the models miss."""
+SHOWN = 4.0
+"""Standard errors by which the effect of actions must exceed zero."""
+FALSE_ALARMS = 0.02
+"""The chance that a test finds a fault in sound models, over all columns (Bonferroni)."""
 TOLERANCE, NEGLIGIBLE = 0.2, 0.002
 """The variance that models may miss: of the actions' effect, or else of all that changes."""
 COUNTED_TOLERANCE = 0.01
@@ -38,9 +42,9 @@ NO_EFFECT = (
     "with larger random steps added to the actions"
 )
 DELAYED = (
-    "the observations hide part of the state: actions take effect later than the models can "
-    "follow, as with a dead time or a lag. Log the recent actions and any rates of change as "
-    "observations too, or sample less often than the dead time"
+    "the models miss how actions take effect, as when a dead time or a lag makes the observations "
+    "hide part of the state. Log the recent actions and any rates of change as observations too, "
+    "or sample less often than the dead time"
 )
 HIDDEN = (
     "the observations hide part of the state: a long history predicts held-out steps better than "
@@ -62,7 +66,8 @@ class _Misfit(NamedTuple):
     def matters(self) -> bool:
         allowed = np.maximum(TOLERANCE * self.effect.value, NEGLIGIBLE * self.change)
         # Where the actions show no effect, only chance limits what may be missed.
-        evident = self.effect.exceeds(SHOWN) | self.missed.exceeds(SIGNIFICANT)
+        significant = -ndtri(FALSE_ALARMS / len(allowed))
+        evident = self.effect.exceeds(SHOWN) | self.missed.exceeds(significant)
         return bool((evident & (self.missed.value - self.missed.error > allowed)).any())
 
 
@@ -80,7 +85,10 @@ def validate_models(
     if history.excitation < LEAST_EXCITATION:
         return NOT_EXCITED
     other = _with_other_innovations(log, history, rng)
-    starts = np.sort(rng.permutation(places)[:FREE_RUNS])
+    places, starts = (
+        np.sort(rng.permutation(places)[: affordable_rows(most, log.steps.obs.shape[1])])
+        for most in (STRETCH * STRETCHES, FREE_RUNS)
+    )
     one_step, free_run = (
         _misfit(log, predict, history.rows, other, chosen, inputs[chosen], span)
         for chosen, inputs, span in (
