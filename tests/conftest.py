@@ -25,11 +25,17 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # The workers already fill the cores, so more threads only add work.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"):
     os.environ.setdefault(name, "1")
-XLA_FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
+XLA_FLAGS = [
+    "--xla_cpu_parallel_codegen_split_count=1",
+    # For the learning tests. These save a third of the compiling, and small networks run as fast.
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
+]
 if version("jaxlib").startswith("0.10."):
-    # The older code generator compiles in half the time. Later versions abort on this flag.
-    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
+    # The older code generator compiles in half the time. Later versions drop this flag.
+    XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(XLA_FLAGS))
 
 
 def pytest_addoption(parser):
@@ -38,6 +44,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "learns: takes the `seed` fixture, and trains for long")
+    config.addinivalue_line("markers", "unoptimised: learns, but optimising would not repay itself")
     config.addinivalue_line("markers", "slow: takes more than a second or two")
 
 
@@ -63,11 +70,12 @@ def _optimising():
 
 
 @pytest.fixture
-def _optimised_programs(_optimising):
+def _optimised_programs(request, _optimising):
     import jax
 
-    jax.config.update("jax_disable_most_optimizations", False)
-    with _optimising(True):
+    optimised = request.node.get_closest_marker("unoptimised") is None
+    jax.config.update("jax_disable_most_optimizations", not optimised)
+    with _optimising(optimised):
         yield
     jax.config.update("jax_disable_most_optimizations", True)
 
@@ -92,3 +100,9 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the shared recordings are absent")
     return SHARED
+
+
+@pytest.fixture
+def coarse_distance(monkeypatch):
+    """A toy task's one or two features need few points, and pairing 800 would outlast training."""
+    monkeypatch.setattr("sojourn.estimators.distance.POINTS", 200)

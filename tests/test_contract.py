@@ -20,8 +20,10 @@ from tests.breaking import (
     within,
 )
 from tests.recipes.test_judging import Jittery, played
-from tests.recipes.test_offline import EXTRA, QUICK, wandering
+from tests.recipes.test_offline import wandering
 from tests.team_toys import Road, keep_to
+
+pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 NAMED = {
     "train": "ppo trpo sac td3 soft-q",
@@ -36,6 +38,11 @@ NAMED = {
 }
 TRAINING = [(job, name) for job in NAMED if job != "evaluate" for name in NAMED[job].split()]
 LAKE, GRID = "FrozenLake-v1", "sojourn/TorusGrid-v0"
+QUICK = {"ppo", "sac", "bc", "gail", "t-rex", "maxent", "her", "fit", "ippo", "iql", "model"}
+"""One or two methods of each job, which `make quick` runs."""
+CEILINGS = {"hidden": (16,), "batch_size": 32, "updates": 100, "epochs": 1, "fits_per_update": 2}
+CEILINGS |= {"members": 2, "episodes": 60, "rollout_steps": 1000, "segment": 10}
+"""For the settings of these names, in any part of a method."""
 PRACTICE = within("learner", SMALL_PPO)
 SETTINGS = {
     "train": dict.fromkeys(("ppo", "trpo"), SMALL_PPO)
@@ -45,8 +52,6 @@ SETTINGS = {
     | {"match": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}
     | {"bco": {"learner.horizon": 8, "learner.warmup": 128}, "dac": within("learner", OFF_POLICY)},
     "reward": {
-        "t-rex": {"model.hidden": 16, "model.members": 2},
-        "preferences": {"model.hidden": 16, "model.members": 2},
         "airl": PRACTICE | {"recall": 2},
         "d-rex": {"cloning.updates": 900, "model.updates": 400, "episodes": 1},
     },
@@ -57,11 +62,23 @@ SETTINGS = {
     "coordinate": {
         name: {"learner.envs": 8, "learner.horizon": 32} for name in NAMED["coordinate"].split()
     },
-    "offline": {
-        name: QUICK | {"gamma": 0.9} | EXTRA.get(name, {}) for name in NAMED["offline"].split()
-    }
-    | {"bc": {}},
+    "offline": {"improve": {"cloning.updates": 200}},
 }
+
+
+def case(job, method):
+    return pytest.param(job, method, marks=() if method in QUICK else pytest.mark.slow)
+
+
+def small(job, method):
+    """Settings that make each part of a method cheap, and its rounds short."""
+    (listing,) = (each for each in sojourn.methods(method) if each.job == job)
+    lowered = {
+        name: min(about["default"], CEILINGS[last])
+        for name, about in listing.settings.items()
+        if (last := name.rpartition(".")[2]) in CEILINGS
+    }
+    return lowered | SETTINGS.get(job, {}).get(method, {})
 
 
 def test_these_are_all_the_methods():
@@ -125,10 +142,10 @@ def check_export(run):
         np.testing.assert_allclose(OnnxPolicy.read(export.path)(obs), own(obs), atol=1e-3)
 
 
-@pytest.mark.parametrize(("job", "method"), TRAINING)
+@pytest.mark.parametrize(("job", "method"), [case(*each) for each in TRAINING])
 def test_it_trains_saves_loads_resumes_exports_repeats_and_refuses(job, method, monkeypatch):
     given, unusable, cause = arguments(job, method)
-    given = {"steps": 2600, "settings": SETTINGS.get(job, {}).get(method)} | given
+    given = {"steps": 2600, "settings": small(job, method)} | given
     start = partial(getattr(sojourn, job), method=method, quiet=True, **given)
     with pytest.raises(sojourn.InputError, match=cause):
         start(**unusable)
@@ -160,11 +177,11 @@ def test_it_trains_saves_loads_resumes_exports_repeats_and_refuses(job, method, 
     assert (saved(again), again.verdict) == (saved(whole), whole.verdict)
 
 
-@pytest.mark.parametrize("method", NAMED["evaluate"].split())
-def test_a_verdict_repeats_and_needs_rewards(method):
-    model = {"dynamics.updates": 100, "dynamics.hidden": (32, 32), "members": 3, "episodes": 60}
-    own = {"members": 2, f"{'ratio' if method == 'dualdice' else 'values'}.updates": 100}
-    settings = model if method == "model" else within("model", model) | own
+@pytest.mark.parametrize(
+    ("job", "method"), [case("evaluate", name) for name in NAMED["evaluate"].split()]
+)
+def test_a_verdict_repeats_and_needs_rewards(job, method):
+    settings = small(job, method)
     behaviour, log = Jittery(0.1) if method == "td" else None, played(Jittery(0.1))
 
     def judge(data):

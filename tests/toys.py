@@ -1,6 +1,7 @@
 """Tiny environments with known answers, and shortcuts for running jobs on them."""
 
 import json
+from functools import cache
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,10 @@ from sojourn.core.spaces import ContinuousActions, DiscreteActions, Spaces
 from sojourn.core.step import Step
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+SHORT_ROUNDS = {"envs": 16, "horizon": 32, "gamma": 0.9, "epochs": 4, "learning_rate": 2e-3}
+"""For an on-policy learner. The defaults suit episodes far longer than the corridor's."""
+NARROW = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
+"""For an off-policy learner."""
 
 
 class Counter(gymnasium.Env):
@@ -42,10 +47,14 @@ class Counter(gymnasium.Env):
 class Corridor(gymnasium.Env):
     """A point that the action pushes along a line. Passing either end terminates.
 
-    It pays for being near `goal`. `unit` and `offset` change how the position is reported.
+    It pays for being near `goal`. `unit` and `offset` change how the position is reported. If it
+    starts `far` from the goal, an episode's return shows skill and not the luck of its start.
     """
 
-    def __init__(self, discrete=False, goal=0.5, unit=1.0, offset=0.0, low=-1.0, high=1.0):
+    def __init__(
+        self, discrete=False, goal=0.5, unit=1.0, offset=0.0, low=-1.0, high=1.0, far=False
+    ):
+        self.starts = (-0.4, -0.38) if far else (-0.4, 0.4)
         self.discrete, self.goal, self.unit, self.offset = discrete, goal, unit, offset
         self.low, self.high = np.float32([low, high]).tolist()
         self.observation_space = Box(-np.inf, np.inf, (2,), np.float64)
@@ -56,7 +65,7 @@ class Corridor(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.x = self.np_random.uniform(-0.4, 0.4)
+        self.x = self.np_random.uniform(*self.starts)
         return self.observe(), {}
 
     def step(self, action):
@@ -154,6 +163,10 @@ def seek_discretely(obs):
     return 5 + int(np.round(seek(obs)[0]))
 
 
+def stand(obs):
+    return np.zeros(1)
+
+
 def leave(obs):
     return np.ones(1)
 
@@ -167,12 +180,14 @@ def recording(policy=seek, env=corridor, episodes=10, **options):
 
 
 def score(policy, env=corridor):
-    """0 for standing still in the corridor, 1 for its expert."""
-    still, expert, found = (
-        sojourn.evaluate(*pair, episodes=40).mean_return
-        for pair in ((lambda _: [0.0], corridor), (seek, corridor), (policy, env))
-    )
-    return (found - still) / (expert - still)
+    """0 for standing still in the corridor, 1 for its expert. Acting at random scores about 0."""
+    still, expert = _still_and_expert()
+    return (sojourn.evaluate(policy, env, episodes=40).mean_return - still) / (expert - still)
+
+
+@cache
+def _still_and_expert():
+    return [sojourn.evaluate(each, corridor, episodes=40).mean_return for each in (stand, seek)]
 
 
 def metrics(run):

@@ -40,8 +40,13 @@ def motley(tmp_path_factory):
     return coordinate(Motley, steps=12_000, out=tmp_path_factory.mktemp("motley") / "run")
 
 
-def test_unlike_agents_learn_and_each_is_deployed_alone(motley):
-    assert motley.mean_return > 0.95 * BEST
+@pytest.mark.unoptimised
+def test_unlike_agents_learn(seed):
+    """An untrained team earns about half of the best."""
+    assert coordinate(Motley, steps=12_000, seed=seed).mean_return > 0.95 * BEST
+
+
+def test_each_agent_is_deployed_alone(motley):
     assert sojourn.evaluate(motley, Motley).mean_return > 0.95 * BEST
     team, seen = sojourn.load_policy(motley), {"picker": np.float32([1])}
     assert team(seen, {"picker": {"action_mask": [1, 1, 0]}}) == {"picker": 5}
@@ -55,9 +60,10 @@ def test_unlike_agents_learn_and_each_is_deployed_alone(motley):
     assert [picker({"observation": [1], "action_mask": mask}) for mask in masks] == [5, 4]
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize(("method", "settings"), [("mappo", {}), ("qmix", {"learner.reuse": 32})])
-def test_centralised_training_learns(method, settings):
-    run = coordinate(Motley, method, settings=settings, env_kwargs={"choose": True})
+def test_centralised_training_learns(method, settings, seed):
+    run = coordinate(Motley, method, settings=settings, env_kwargs={"choose": True}, seed=seed)
     assert run.mean_return > 0.95 * BEST
 
 
@@ -65,8 +71,8 @@ def test_a_team_that_is_given_keeps_its_skill(motley):
     assert coordinate(Motley, steps=256, init=motley).mean_return > 0.95 * BEST
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize("side", [0, 1])
-@pytest.mark.parametrize("seed", [0, 1])
 def test_dm2_settles_on_the_demonstrated_convention(side, seed):
     sojourn.record(keep_to(side), Road, out="demos", states_only=True)
     run = coordinate(Road, demos="demos", steps=8000, seed=seed)
@@ -74,8 +80,9 @@ def test_dm2_settles_on_the_demonstrated_convention(side, seed):
     assert run.policy(dict.fromkeys(("ann", "bob"), np.zeros(2))) == {"ann": side, "bob": side}
 
 
-def test_self_imitation_finds_a_convention():
-    assert coordinate(Road, "dm2-sil", 10_000).mean_return == 8
+@pytest.mark.unoptimised
+def test_self_imitation_finds_a_convention(seed):
+    assert coordinate(Road, "dm2-sil", 16_000, seed=seed).mean_return == 8
 
 
 def rollout(task, seed=0):
@@ -228,8 +235,8 @@ def test_mistakes_are_named(motley, monkeypatch):
             call()
 
 
-def test_a_team_learns_to_fight_in_compiled_code(capfd):
-    line = "coordinate --env smax/3m --steps 120000 --out run --json --quiet"
+def test_a_team_learns_to_fight_in_compiled_code(capfd, seed):
+    line = f"coordinate --env smax/3m --steps 120000 --seed {seed} --out run --json --quiet"
     assert main(line.split()) == 0
     assert json.loads(capfd.readouterr().out)["success_rate"] > 0.4, "an untrained team never wins"
 

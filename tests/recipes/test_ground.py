@@ -14,6 +14,7 @@ from sojourn.cli.main import main
 from sojourn.estimators.grounding_file import read_grounding
 from sojourn.grounding import Grounded
 from sojourn.simulators.task import Task
+from tests.breaking import within
 from tests.toys import recording
 
 POLE = "InvertedPendulum-v5"
@@ -113,18 +114,18 @@ WEAK = partial(barge, power=0.5, current=0.3)
         ),
     ],
 )
-def test_a_black_box_comes_to_move_like_the_real_system(method, options, left):
-    run = ground(wandering(WEAK), method=method, **options)
+def test_a_black_box_comes_to_move_like_the_real_system(method, options, left, seed):
+    run = ground(wandering(WEAK), method=method, seed=seed, **options)
     assert mismatch(Grounded(barge(), run), WEAK()) < left * mismatch(barge(), WEAK())
     assert run.error_after < left * run.error_before
     assert not any("No permitted action" in note for note in run.notes)
     assert not (run.path / "policy.safetensors").exists()
 
 
-def test_crossed_wires_among_choices_are_found():
+def test_crossed_wires_among_choices_are_found(seed):
     sim, real = (partial(barge, choices=each) for each in [(-1, 0, 1), (1, 0, -1)])
     settings = {f"learner.{k}": v for k, v in SHORT_ROUNDS.items()}
-    run = ground(wandering(real), sim, method="rgat", settings=settings, steps=12_000)
+    run = ground(wandering(real), sim, method="rgat", settings=settings, steps=12_000, seed=seed)
     assert mismatch(Grounded(sim(), run), real()) < 0.2 * mismatch(sim(), real())
 
 
@@ -189,27 +190,41 @@ def test_the_command_fits_ones_own_model_and_training_then_happens_in_it(capsys)
     assert "whose motor differs" in capsys.readouterr().err
 
 
-def test_retraining_in_the_grounding_transfers_and_a_second_log_goes_on_from_it():
+def test_retraining_in_the_grounding_transfers_and_a_second_log_goes_on_from_it(seed):
     real = partial(barge, power=-1.0)
     options = {"settings": SHORT_ROUNDS | {"gamma": 0.8}, "quiet": True}
-    start = sojourn.train(barge, method="ppo", steps=5000, **options)
-    first = ground(wandering(real), policy=start)
-    retrained = sojourn.train(barge, grounding=first, init=start, steps=25_000, **options)
+    start = sojourn.train(barge, method="ppo", steps=5000, seed=seed, **options)
+    first = ground(wandering(real), policy=start, seed=seed)
+    retrained = sojourn.train(
+        barge, grounding=first, init=start, steps=25_000, seed=seed, **options
+    )
     before, after = (sojourn.evaluate(each, real).mean_return for each in (start, retrained))
-    assert (retrained.method, before < -30, after > -3) == ("ppo", True, True)
+    assert retrained.method == "ppo"
+    assert before < -30
+    assert after > -3
 
-    second = ground(wandering(real, 10), policy=retrained, init=first)
+    second = ground(wandering(real, 10), policy=retrained, init=first, seed=seed)
     assert second.error_after <= second.error_before < first.error_before / 5
 
 
-def test_the_adversary_learns_to_push_the_wrong_way():
-    rounds = {f"{who}.{k}": v for who in ("agent", "adversary") for k, v in SHORT_ROUNDS.items()}
-    env = Grounded(barge(), ground(None, method="rarl", settings=rounds, steps=24_000))
-    outward = []
-    for seed in range(30):
-        x = env.reset(seed=seed)[0][0]
-        outward.append(np.sign(x) * (env.step(np.array([2 - 2 * x], "f4"))[0][0] - 0.7 * x))
-    assert 0.02 < np.mean(outward) <= 0.3 * 0.2 + 1e-6
+@pytest.mark.unoptimised
+def test_the_adversary_learns_to_push_the_wrong_way(seed):
+    """A controller takes x to 0.7 x, so nudges of at most 0.06 can hold it 0.2 from its goal.
+
+    Nudges of that size at random would hold it a third as far.
+    """
+    short = SHORT_ROUNDS | {"gamma": 0.5, "epochs": 4}
+    rounds = within("agent", short) | within("adversary", short)
+    env = Grounded(barge(), ground(None, method="rarl", settings=rounds, steps=30_000, seed=seed))
+    nudges, ends = [], []
+    for start in range(30):
+        x = env.reset(seed=start)[0][0]
+        for _ in range(20):
+            before, x = x, env.step(np.array([2 - 2 * x], "f4"))[0][0]
+            nudges.append(abs(x - 0.7 * before))
+        ends.append(abs(x))
+    assert max(nudges) <= 0.3 * 0.2 + 1e-6
+    assert np.mean(ends) / 0.2 > 0.6
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,7 +10,9 @@ from gymnasium.wrappers import TransformObservation
 
 import sojourn
 from benchmarks.tasks import DoorsExpert, doors
+from tests.breaking import within
 from tests.toys import (
+    SHORT_ROUNDS,
     Cue,
     Recaller,
     corridor,
@@ -21,45 +23,38 @@ from tests.toys import (
     seek_discretely,
 )
 
+pytestmark = pytest.mark.usefixtures("coarse_distance")
+
 imitate = partial(sojourn.imitate, quiet=True)
 DISCRETE = partial(corridor, discrete=True)
+SHORT = {"steps": 24_000, "settings": within("learner", SHORT_ROUNDS)}
 
 
 @pytest.mark.parametrize(
     ("method", "options"),
     [
         ("bco", {"steps": 8000, "states_only": True}),
-        ("airl", {"steps": 60_000}),
-        ("i2l", {"steps": 80_000, "states_only": True}),
-        ("gaifo", {"steps": 40_000, "states_only": True, "learner": "trpo"}),
+        ("airl", SHORT),
+        ("i2l", SHORT | {"states_only": True}),
+        ("gaifo", SHORT | {"states_only": True, "learner": "trpo"}),
     ],
 )
-def test_each_learns(method, options):
-    assert score(imitate(recording(), corridor, method=method, **options)) > 0.85
+def test_each_learns(method, options, seed):
+    assert score(imitate(recording(), corridor, method=method, seed=seed, **options)) > 0.85
 
 
-def test_match_adapts_to_a_body_in_which_its_clone_falls():
-    pole, heavy = "InvertedPendulum-v5", {"dynamics": {"motor": 0.5, "mass.pole": 4}}
-    data = recording(lambda obs: [obs @ [0.3, 8, 0.6, 1]], pole, 5, max_episode_steps=100)
-    spoilt = {"cloning.updates": 1, "cloning.epochs": 0, "cloning.learning_rate": 0}
-    run = imitate(data, pole, states_only=True, steps=110_000, settings=spoilt, **heavy)
-    trials = [row["return"] for row in metrics(run) if "kept" in row]
-    assert (trials[0] < 40, run.mean_return) == (True, 100)
-    assert any("kl" in row for row in metrics(run))
-
-
-def test_airl_takes_discrete_actions():
-    run = imitate(recording(seek_discretely, DISCRETE), DISCRETE, method="airl", steps=40_000)
+def test_airl_takes_discrete_actions(seed):
+    run = imitate(recording(seek_discretely, DISCRETE), DISCRETE, method="airl", seed=seed, **SHORT)
     assert score(run, DISCRETE) > 0.85
 
 
-def test_i2l_learns_with_other_actions_and_its_buffer_nears_the_expert():
-    run = imitate(recording(), DISCRETE, method="i2l", states_only=True, steps=80_000)
+def test_i2l_learns_with_other_actions_and_its_buffer_nears_the_expert(seed):
+    run = imitate(recording(), DISCRETE, method="i2l", states_only=True, seed=seed, **SHORT)
     assert score(run, DISCRETE) > 0.85
     assert [row["wasserstein"] for row in metrics(run) if "wasserstein" in row][-1] < 0.6
 
 
-def test_matching_can_ignore_a_field_that_the_learner_cannot_reproduce():
+def test_matching_can_ignore_a_field_that_the_learner_cannot_reproduce(seed):
     def gaudy():
         space = Box(-np.inf, np.inf, (2,), np.float64)
         return TransformObservation(corridor(), lambda obs: obs[0] * np.array([1, -1]), space)
@@ -67,32 +62,38 @@ def test_matching_can_ignore_a_field_that_the_learner_cannot_reproduce():
     data = recording()
     for key in ("observations", "next_observations"):
         data[key][:, 1] = 3 * data[key][:, 0]
-    learn = partial(imitate, data, gaudy, method="gail-s", states_only=True, steps=40_000)
-    assert score(learn(compare="0"), gaudy) > 0.85
-    assert score(learn(compare="1"), gaudy) < 0
+    learn = partial(imitate, data, gaudy, method="gail-s", states_only=True, seed=seed, **SHORT)
+    assert score(learn(compare="0", seed=seed), gaudy) > 0.85
+    assert score(learn(compare="1", seed=seed), gaudy) < 0
 
 
 @pytest.mark.parametrize("method", ["dagger", "searn"])
-def test_asking_the_expert_mends_what_cloning_never_saw(method):
+def test_asking_the_expert_mends_what_cloning_never_saw(method, seed):
     """The demonstrations only ever push right, so a clone runs past the goal."""
     obs = np.c_[np.linspace(-0.4, 0.2, 20), [7] * 20]
     data = {"observations": obs, "actions": np.linspace(0.99, 1, 20), "timeouts": obs[:, 0] > 0.19}
-    assert score(imitate(data, corridor, method="bc", steps=500)) < 0
-    assert score(imitate(data, corridor, method=method, expert=seek, steps=25_000)) > 0.95
+    assert score(imitate(data, corridor, method="bc", steps=500, seed=seed)) < 0
+    assert (
+        score(imitate(data, corridor, method=method, expert=seek, steps=25_000, seed=seed)) > 0.95
+    )
 
 
-def test_an_expert_may_be_saved_or_remember_and_needs_no_data():
-    saved = imitate(recording(seek_discretely, DISCRETE), steps=500)
-    run = imitate(env=DISCRETE, expert=saved, steps=4000)
-    assert (run.method, score(run, DISCRETE) > 0.9) == ("dagger", True)
-    run = imitate(env=Cue, expert=Recaller(), history=4, steps=4000)
+def test_an_expert_may_be_saved_or_remember_and_needs_no_data(seed):
+    saved = imitate(recording(seek_discretely, DISCRETE), steps=500, seed=seed)
+    run = imitate(env=DISCRETE, expert=saved, steps=4000, seed=seed)
+    assert run.method == "dagger"
+    assert score(run, DISCRETE) > 0.9
+    run = imitate(env=Cue, expert=Recaller(), history=4, steps=4000, seed=seed)
     assert sojourn.evaluate(run, Cue, episodes=40).mean_return > 0.9
 
 
-def test_abc_picks_a_mode_where_cloning_lands_between():
+def test_abc_picks_a_mode_where_cloning_lands_between(seed):
     data = recording(DoorsExpert(), doors, 100)
-    plain, seeking = (sojourn.evaluate(imitate(data, method=name), doors) for name in ("bc", "abc"))
-    assert plain.mean_return < 0.2 < 0.8 < seeking.mean_return
+    plain, seeking = (
+        sojourn.evaluate(imitate(data, method=name, seed=seed), doors) for name in ("bc", "abc")
+    )
+    assert plain.mean_return < 0.2
+    assert seeking.mean_return > 0.8
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformReward
 
 import sojourn
 from benchmarks.tasks import DoorsExpert, doors
 from sojourn.learners.perception import Perceiving
+from sojourn.learners.ppo import Retraining
+from tests.breaking import within
 from tests.toys import (
+    NARROW,
+    SHORT_ROUNDS,
     Cue,
     Painted,
     Recaller,
@@ -21,64 +26,96 @@ from tests.toys import (
     score,
     seek,
     seek_discretely,
+    stand,
 )
+
+pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 imitate, train = partial(sojourn.imitate, quiet=True), partial(sojourn.train, quiet=True)
 MEMORIES = [{"history": 4}, {"recurrent": True}]
 
 
 def recall(policy, env=Cue):
-    return sojourn.evaluate(policy, env, episodes=60).mean_return
+    return sojourn.evaluate(policy, env, episodes=300).mean_return
 
 
 @pytest.mark.parametrize("memory", MEMORIES, ids=str)
-@pytest.mark.parametrize(("method", "steps"), [("ppo", 18_000), ("sac", 2000)])
-def test_reinforcement_learns_to_recall_a_cue(method, steps, memory):
-    assert recall(train(Cue, method=method, steps=steps, **memory)) > 0.85
-
-
 @pytest.mark.parametrize(
-    ("method", "steps", "memory"),
-    [("gail", 14_000, MEMORIES[0]), ("dac", 4000, MEMORIES[1]), ("match", 4000, MEMORIES[1])],
+    ("method", "steps", "settings"), [("ppo", 8000, SHORT_ROUNDS), ("sac", 1500, NARROW)]
 )
-def test_imitation_matches_which_past_goes_with_which_step(method, steps, memory):
-    data = recording(Recaller(), Cue, 40)
-    run = imitate(data, Cue, method=method, steps=steps, states_only=method == "match", **memory)
+def test_reinforcement_learns_to_recall_a_cue(method, steps, settings, memory, seed):
+    run = train(Cue, method=method, steps=steps, settings=settings, seed=seed, **memory)
     assert recall(run) > 0.85
 
 
-def test_cloning_recalls_what_a_memoryless_policy_cannot():
+@pytest.mark.parametrize(
+    ("method", "steps", "settings", "memory"),
+    [
+        ("gail", 8000, SHORT_ROUNDS, MEMORIES[0]),
+        ("dac", 3000, NARROW | {"gamma": 0.9}, MEMORIES[1]),
+        ("match", 4000, {}, MEMORIES[1]),
+    ],
+)
+def test_imitation_matches_which_past_goes_with_which_step(method, steps, settings, memory, seed):
+    data = recording(Recaller(), Cue, 40)
+    run = imitate(
+        data,
+        Cue,
+        method=method,
+        steps=steps,
+        settings=within("learner", settings),
+        states_only=method == "match",
+        seed=seed,
+        **memory,
+    )
+    assert recall(run) > 0.85
+
+
+def test_cloning_recalls_what_a_memoryless_policy_cannot(seed):
     env = partial(Cue, 12)
-    clone = partial(imitate, recording(Recaller(), env, 40), method="bc", steps=600)
+    clone = partial(imitate, recording(Recaller(), env, 40), method="bc", steps=600, seed=seed)
     assert recall(clone(recurrent=True, settings={"span": 24}), env) > 0.95
     assert recall(clone(history=12), env) > 0.95
     assert recall(clone(history=11), env) < 0.3
 
 
-def test_cloning_and_reinforcement_learn_from_pixels_where_a_blind_policy_fails():
+def test_cloning_and_reinforcement_learn_from_pixels_where_a_blind_policy_fails(seed):
     data = recording(Painted.expert, Painted, 12)
-    assert score(imitate(data, method="bc", steps=300), Painted) > 0.95
+    assert score(imitate(data, method="bc", steps=300, seed=seed), Painted) > 0.95
     blind = imitate(
-        data | {"observations": 0 * data["observations"], "next_observations": None}, steps=300
+        data | {"observations": 0 * data["observations"], "next_observations": None},
+        steps=300,
+        seed=seed,
     )
     assert score(blind, Painted) < 0.5
-    assert score(train(Painted, method="sac", steps=1500), Painted) > 0.8
+    run = train(Painted, method="sac", steps=1200, settings=NARROW | {"batch_size": 32}, seed=seed)
+    assert score(run, Painted) > 0.8
 
 
-def test_matching_works_from_pixels_alone():
-    run = imitate(recording(Painted.expert, Painted), Painted, states_only=True, steps=2000)
+def test_matching_works_from_pixels_alone(seed):
+    run = imitate(
+        recording(Painted.expert, Painted), Painted, states_only=True, steps=2000, seed=seed
+    )
     assert score(run, Painted) > 0.8
 
 
 @pytest.mark.parametrize("head", ["gaussian", "mixture", "implicit", "flow"])
-def test_only_multimodal_heads_commit_to_one_way(head):
-    run = imitate(recording(DoorsExpert(), doors, 100), head=head, steps=3000)
+def test_only_multimodal_heads_commit_to_one_way(head, seed):
+    run = imitate(
+        recording(DoorsExpert(), doors, 100),
+        head=head,
+        steps=3000,
+        seed=seed,
+    )
     through = sojourn.evaluate(run, doors).mean_return
-    assert through < 0.3 if head == "gaussian" else through > 0.9
+    if head == "gaussian":
+        assert through < 0.3
+    else:
+        assert through > 0.9
 
 
-def test_a_chunk_is_played_out_before_the_policy_looks_again():
-    run = imitate(recording(episodes=30), corridor, head="flow", chunk=3, steps=2000)
+def test_a_chunk_is_played_out_before_the_policy_looks_again(seed):
+    run = imitate(recording(episodes=30), corridor, head="flow", chunk=3, steps=2000, seed=seed)
     assert score(run) > 0.9
     policy, far, there = run.policy, [-0.4, 7], [0.5, 7]
     pushes = [policy(obs)[0] for obs in (far, there, there, there)]
@@ -98,11 +135,14 @@ def test_cloning_holds_out_whole_episodes_and_stops_when_it_only_fits_noise():
     assert np.isclose(missing, 2.0 ** np.arange(10), atol=1e-3).any()
 
 
-def test_the_state_with_the_least_held_out_error_is_the_one_saved():
+def test_the_state_with_the_least_held_out_error_is_the_one_saved(seed):
     rng = np.random.default_rng(0)
     obs, unseen = rng.normal(size=(2, 200, 8))
     data = {"obs": obs, "action": obs[:, 0] + rng.normal(size=200), "episode": np.arange(200) // 10}
-    runs = (imitate(data, steps=4000, settings={"cloning.holdout": share}) for share in (0.2, 0))
+    runs = (
+        imitate(data, steps=4000, settings={"cloning.holdout": share}, seed=seed)
+        for share in (0.2, 0)
+    )
     held_out, all_used = (abs(run.policy(unseen)[:, 0] - unseen[:, 0]).mean() for run in runs)
     assert held_out < 0.9 * all_used
 
@@ -129,24 +169,40 @@ def test_a_warm_start_first_acts_as_its_source_did(method, discrete, monkeypatch
         assert policy([position, 7]) == pytest.approx(old([position, 7]), abs=1e-4)
 
 
-@pytest.mark.parametrize(("method", "steps"), [("ppo", 60_000), ("sac", 7000), ("td3", 14_000)])
-def test_fine_tuning_improves_a_policy_and_never_loses_its_skill(method, steps):
-    source = imitate(
-        recording(lambda obs: 0.3 * (0.5 - obs[:1])), corridor, method="bc", steps=1000
-    )
-    run = train(corridor, method=method, init=source, steps=steps)
+@pytest.mark.parametrize(
+    ("method", "steps", "settings"),
+    [
+        ("ppo", 24_000, SHORT_ROUNDS),
+        ("sac", 7000, NARROW | {"gamma": 0.9}),
+        ("td3", 16_000, NARROW | {"gamma": 0.9}),
+    ],
+)
+def test_fine_tuning_improves_a_policy_and_never_loses_its_skill(method, steps, settings, seed):
+    def charged():
+        """The tether is relative to the values' size, so a pay for nothing would tighten it."""
+        return TransformReward(corridor(far=True), lambda reward: reward - 1)
+
+    slow = recording(lambda obs: 0.3 * (0.5 - obs[:1]))
+    source = imitate(slow, corridor, method="bc", steps=1000, seed=seed)
+    run = train(charged, method=method, init=source, steps=steps, settings=settings, seed=seed)
     first, *later = (row["return"] for row in metrics(run) if "kept" in row)
-    assert min(later) > 0.95 * first
+    assert min(later) > 1.05 * first
     assert score(run) > score(source) + 0.1
 
 
-def test_the_policy_that_was_given_survives_a_collapse():
-    source = imitate(recording(), corridor, method="bc", steps=1000)
-    run = imitate(recording(lambda _: [0.0]), corridor, method="bc", init=source, steps=1000)
-    assert score(run) < 0.5, "it does follow new demonstrations"
-    wrecked = train(
-        corridor, method="ppo", init=source, steps=30_000, settings={"learning_rate": 9}
-    )
+class Contrary(Retraining):
+    """It learns to earn as little as it can."""
+
+    def appraise(self, state, steps):
+        return super().appraise(state, steps._replace(reward=-steps.reward))
+
+
+def test_the_policy_that_was_given_survives_a_collapse(seed):
+    clone = partial(imitate, env=corridor, method="bc", steps=1000, seed=seed)
+    source = clone(recording())
+    assert score(clone(recording(stand), init=source)) < 0.5, "it does follow new demonstrations"
+    contrary = Contrary(**SHORT_ROUNDS | {"noise": 1.0, "learning_rate": 0.01})
+    wrecked = train(corridor, method=contrary, init=source, steps=24_000, seed=seed)
     assert min(row["return"] for row in metrics(wrecked) if "kept" in row) < 15
     assert score(wrecked) > 0.98
 

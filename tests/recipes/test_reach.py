@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from gymnasium.wrappers import TimeLimit
 import sojourn
 from sojourn.cli.main import main
 from sojourn.recipes.catalogue import names
-from tests.toys import corridor, score
+from tests.breaking import within
+from tests.toys import NARROW, corridor, score
 
-QUICK = {"learner.hidden": (32, 32), "learner.learning_rate": 3e-3, "learner.batch_size": 64}
+QUICK = within("learner", NARROW)
 
 
 class Plane(gymnasium.Env):
@@ -37,7 +39,7 @@ class Plane(gymnasium.Env):
         return self.observe(), {}
 
     def compute_reward(self, achieved, desired, info):
-        distance = np.linalg.norm(achieved - desired) + (info[self.needs] if self.needs else 0)
+        distance = math.dist(achieved, desired) + (info[self.needs] if self.needs else 0)
         return -distance if self.dense else 10.0 * (distance < 12)
 
     def step(self, action):
@@ -57,32 +59,38 @@ def reach(env=plane, settings=None, **options):
 
 
 @pytest.mark.parametrize("method", names("reach"))
-def test_every_method_reaches_its_goals_and_stays(method):
-    run = reach(method=method)
+def test_every_method_reaches_its_goals_and_stays(method, seed):
+    # Those with no sparse reward are slower to settle at the goal.
+    run = reach(method=method, steps=12_000 if method in ("aim", "her-l2") else 8000, seed=seed)
     assert run.success_rate >= 0.9
     assert sojourn.evaluate(run, plane, episodes=50).success_rate >= 0.85
 
 
-def test_without_hindsight_the_sparse_reward_is_too_little():
-    assert reach(method="her", settings={"hindsight": 0}).success_rate < 0.8
+def test_without_hindsight_the_sparse_reward_is_too_little(seed):
+    assert reach(method="her", settings={"hindsight": 0}, seed=seed).success_rate < 0.8
 
 
-def test_sac_gets_hindsight_too():
-    assert reach(learner="sac").success_rate >= 0.9
+def test_sac_gets_hindsight_too(seed):
+    assert reach(learner="sac", seed=seed).success_rate >= 0.9
 
 
-def test_failing_is_no_way_out_where_success_ends_the_episode():
-    assert reach(partial(plane, ends=True, cliff=True)).success_rate >= 0.9
+def test_failing_is_no_way_out_where_success_ends_the_episode(seed):
+    assert reach(partial(plane, ends=True, cliff=True), seed=seed).success_rate >= 0.9
 
 
-def test_aim_goes_round_the_wall_that_stops_a_straight_line():
-    def rate(method):
-        options = {"settings": {"hindsight": 0}, "steps": 20_000, "quiet": True}
-        return sojourn.reach("sojourn/WalledGrid-v0", method=method, **options).success_rate
+def test_aim_goes_round_the_wall_that_stops_a_straight_line(seed):
+    """The episodes are short, so that random actions seldom find the way."""
+    settings = {"hindsight": 0, "learner.hidden": (64, 64), "learner.batch_size": 64}
+    options = {"max_episode_steps": 35, "steps": 32_000, "settings": settings, "seed": seed}
+    options |= {"callback": lambda row: row.get("success") == 1, "quiet": True}
+    aim, straight = (
+        sojourn.reach("sojourn/WalledGrid-v0", method=method, **options).success_rate
+        for method in ("aim", "her-l2")
+    )
+    assert (aim, straight) == (1, 0)
 
-    assert (rate("aim"), rate("her-l2")) == (1, 0)
 
-
+@pytest.mark.slow
 def test_with_no_budget_the_command_stops_once_it_succeeds(capsys):
     assert main(["reach", "--env", "sojourn/TorusGrid-v0", "--out", "run"]) == 0
     printed = capsys.readouterr()
@@ -91,12 +99,12 @@ def test_with_no_budget_the_command_stops_once_it_succeeds(capsys):
     assert sojourn.resume("run").steps < 50_000
 
 
-def test_soft_q_learns_from_a_tasks_own_reward_and_goes_on_from_a_policy():
+def test_soft_q_learns_from_a_tasks_own_reward_and_goes_on_from_a_policy(seed):
     env = partial(corridor, discrete=True)
     options = {"method": "soft-q", "settings": {"gamma": 0.9, "warmup": 500}, "quiet": True}
-    run = sojourn.train(env, steps=6000, **options)
+    run = sojourn.train(env, steps=6000, seed=seed, **options)
     assert score(run, env) > 0.85
-    assert score(sojourn.train(env, steps=600, init=run, **options), env) > 0.85
+    assert score(sojourn.train(env, steps=600, init=run, seed=seed, **options), env) > 0.85
 
 
 @pytest.mark.parametrize(

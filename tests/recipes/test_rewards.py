@@ -10,86 +10,118 @@ from gymnasium.wrappers import TransformReward
 
 import sojourn
 from sojourn import tabular
-from tests.toys import corridor, leave, metrics, policy_bytes, recording, score, seek
+from tests.breaking import within
+from tests.toys import SHORT_ROUNDS, corridor, leave, metrics, policy_bytes, recording, score
+
+pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 learn = partial(sojourn.reward, quiet=True)
+PRACTICE = within("learner", SHORT_ROUNDS)
 FIT = {"model.updates": 300, "model.segment": 10}
 
 
 def retrained(reward, env=corridor, steps=16_000, **options):
-    ppo = {"method": "ppo", "settings": {"horizon": 32, "gamma": 0.95}, "quiet": True}
+    ppo = {"method": "ppo", "settings": SHORT_ROUNDS, "quiet": True}
     return sojourn.train(env, reward=reward, steps=steps, **ppo | options)
 
 
-def graded(policy=seek, levels=(0.3, 0.6, 1.0)):
+def joined(parts):
+    shared = set.intersection(*map(set, parts))
+    return {key: np.concatenate([part[key] for part in parts]) for key in sorted(shared)}
+
+
+def graded(policy, levels):
     """Episodes of a policy that acts at random for a share of its steps."""
     rng = np.random.default_rng(0)
-    parts = [
-        recording(lambda obs, p=p: policy(obs) if rng.random() > p else rng.uniform(-1, 1, 1))
-        for p in levels
-    ]
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+    def erratic(share):
+        return lambda obs: policy(obs) if rng.random() > share else rng.uniform(-1, 1, 1)
+
+    return joined([recording(erratic(share)) for share in levels])
+
+
+def misaimed():
+    """30 episodes that wander around the wrong place, on either side of the goal."""
+    rng = np.random.default_rng(0)
+
+    def aiming(aim):
+        return lambda obs: np.clip(5 * (aim - obs[:1]) + rng.normal(0, 0.5), -1, 1)
+
+    return joined([recording(aiming(aim), episodes=6) for aim in (-0.3, 0, 0.3, 0.7, 0.8)])
 
 
 def by_pay(first, second):
     return bool(first["rewards"].mean() > second["rewards"].mean())
 
 
-def test_airl_gives_a_reward_of_states_that_trains_other_actions():
-    run = learn(recording(), corridor, steps=40_000, settings={"learner.horizon": 32})
+def test_airl_gives_a_reward_of_states_that_trains_other_actions(seed):
+    run = learn(recording(), corridor, steps=40_000, settings=PRACTICE, seed=seed)
     assert run.method == "airl"
     distances = [row["distance"] for row in metrics(run) if row["stage"] == "retrain"]
     assert len(distances) == 3
     assert f"Kept number {np.argmin(distances) + 1}" in run.notes[-1]
     other = partial(corridor, discrete=True, goal=-0.5)
-    assert score(retrained(run, other), partial(corridor, discrete=True)) > 0.85
+    assert score(retrained(run, other, seed=seed), partial(corridor, discrete=True)) > 0.85
 
 
-def test_airl_pays_for_ending_only_where_the_expert_does():
-    settings = {"learner.horizon": 32, "candidates": 1}
-    reward = learn(recording(leave), corridor, steps=15_000, settings=settings).reward
+def test_airl_pays_for_ending_only_where_the_expert_does(seed):
+    settings = PRACTICE | {"candidates": 1}
+    reward = learn(recording(leave), corridor, steps=15_000, settings=settings, seed=seed).reward
     right, wrong = reward([[0.95, 7], [-0.95, 7]], terminated=True, gamma=0)
-    assert right > reward([[x, 7] for x in np.linspace(-0.9, 0.7, 17)]).max() > wrong
+    running = reward([[x, 7] for x in np.linspace(-0.9, 0.7, 17)]).max()
+    assert right > running
+    assert running > wrong
 
 
-def test_t_rex_beats_its_episodes_and_the_tasks_reward_plays_no_part():
-    data = graded(levels=(0.7, 0.85, 1.0))
+def test_t_rex_beats_its_episodes_and_the_tasks_reward_plays_no_part(seed):
+    data = misaimed()
     del data["actions"]
-    run = learn(data, settings=FIT)
-    trained = retrained(run)
+    run = learn(data, settings=FIT | {"model.updates": 900}, seed=seed)
+    trained = retrained(run, seed=seed)
     assert score(trained) > 0.9
-    negated = retrained(run, lambda: TransformReward(corridor(), np.negative))
+    best = data["rewards"].reshape(-1, 30).sum(1).max()
+    assert sojourn.evaluate(trained, corridor, episodes=40).mean_return > best
+    negated = retrained(run, lambda: TransformReward(corridor(), np.negative), seed=seed)
     assert policy_bytes(negated) == policy_bytes(trained)
     assert negated.mean_return == -trained.mean_return
 
 
 @pytest.mark.parametrize(("sign", "length"), [(1, pytest.approx(10, abs=3)), (-1, 30)])
-def test_the_ranking_and_not_the_rewards_sign_makes_ending_good_or_bad(sign, length):
+def test_the_ranking_and_not_the_rewards_sign_makes_ending_good_or_bad(sign, length, seed):
     data = graded(lambda _: np.ones(1), levels=(0.1, 0.5, 0.8))
     lengths = np.diff(np.flatnonzero(data["terminals"] | data["timeouts"]), prepend=-1)
     ranking = {"episode": range(len(lengths)), "rank": sign * lengths}
-    trained = retrained(learn(data, ranking=ranking, settings=FIT))
+    trained = retrained(learn(data, ranking=ranking, settings=FIT, seed=seed), seed=seed)
     assert sojourn.evaluate(trained, corridor).mean_length == length
 
 
-def test_d_rex_beats_a_hesitant_demonstrator():
-    hesitant = recording(lambda obs: np.clip(seek(obs), -0.4, 0.4))
+def test_d_rex_beats_a_hesitant_demonstrator(seed):
+    """It starts on either side of the goal, so that noise shows both to be worse."""
+    env = partial(corridor, goal=0)
+
+    def steering(most):
+        return lambda obs: np.clip(-10 * obs[:1], -most, most)
+
     settings = FIT | {"cloning.updates": 500}
-    run = learn(hesitant, corridor, method="d-rex", settings=settings)
-    assert score(retrained(run)) > score(run) + 0.03
+    run = learn(recording(steering(0.15), env), env, method="d-rex", settings=settings, seed=seed)
+    hesitant, found, best = (
+        sojourn.evaluate(each, env, episodes=40).mean_return
+        for each in (steering(0.15), retrained(run, env, seed=seed), steering(1))
+    )
+    assert (found - hesitant) / (best - hesitant) > 0.5
 
 
-def test_preferences_from_a_table():
-    data = graded()
+def test_preferences_from_a_table(seed):
+    data = misaimed()
     returns = np.add.reduceat(data["rewards"], np.arange(0, 900, 30))
     pairs = np.random.default_rng(0).permuted(np.tile(np.arange(30), (80, 1)), axis=1)[:, :2]
     rows = [f"{a},{b},{a if returns[a] > returns[b] else b}" for a, b in pairs]
     Path("pairs.csv").write_text("\n".join(["first,second,winner", *rows]))
-    run = learn(data, comparisons="pairs.csv", settings=FIT | {"model.view": "s"})
-    assert score(retrained(run)) > 0.85
+    run = learn(data, comparisons="pairs.csv", settings=FIT | {"model.view": "s"}, seed=seed)
+    assert score(retrained(run, seed=seed)) > 0.85
 
 
-def test_preferences_from_a_function_lose_no_answer_when_stopped():
+def test_preferences_from_a_function_lose_no_answer_when_stopped(seed):
     asked = []
 
     def impatient(first, second):
@@ -99,23 +131,32 @@ def test_preferences_from_a_function_lose_no_answer_when_stopped():
         asked.append(first["observations"].sum())
         return by_pay(first, second)
 
-    settings = FIT | {"queries": 60, "turns": 3}
+    settings = FIT | PRACTICE | {"queries": 60, "turns": 3}
     with pytest.raises(KeyboardInterrupt):
-        learn(env=corridor, comparisons=impatient, settings=settings, steps=30_000, out="run")
+        learn(
+            env=corridor,
+            comparisons=impatient,
+            settings=settings,
+            steps=12_000,
+            out="run",
+            seed=seed,
+        )
     run = sojourn.resume("run", comparisons=impatient, quiet=True)
     assert len(asked) == 60
-    unbroken = learn(env=corridor, comparisons=by_pay, settings=settings, steps=30_000)
+    unbroken = learn(env=corridor, comparisons=by_pay, settings=settings, steps=12_000, seed=seed)
     assert run.reward.checksum == unbroken.reward.checksum
-    assert score(retrained(run)) > 0.85
+    assert score(retrained(run, seed=seed)) > 0.85
 
 
-def test_a_function_can_be_asked_about_a_recording_alone():
+def test_a_function_can_be_asked_about_a_recording_alone(seed):
     def nearer(first, second):
         lead = abs(second["observations"][:, 0] - 0.5).mean()
         return bool(abs(first["observations"][:, 0] - 0.5).mean() < lead)
 
     settings = FIT | {"queries": 60, "turns": 2}
-    reward = learn(graded(), comparisons=nearer, states_only=True, settings=settings).reward
+    reward = learn(
+        misaimed(), comparisons=nearer, states_only=True, settings=settings, seed=seed
+    ).reward
     assert np.all(np.diff(reward([[-0.3, 7], [0.1, 7], [0.5, 7]])) > 0)
 
 
@@ -132,11 +173,13 @@ def test_maxent_crosses_the_lake_from_states_alone():
         learn(data, "FrozenLake-v1", env_kwargs={"desc": ["SHFF", "HHFF", "FFFF", "FFFG"]})
 
 
-def test_maxent_gives_a_reward_that_trains_under_other_dynamics():
+def test_maxent_gives_a_reward_that_trains_under_other_dynamics(seed):
     best, grid = tabular.gridworld(4, 0.7).optimal(0.99).argmax(1), "sojourn/Gridworld-v0"
     slippery = {"env_kwargs": {"certainty": 0.7}}
-    run = learn(recording(lambda state: best[state], grid, 30, **slippery), grid, **slippery)
-    trained = retrained(run, grid, max_episode_steps=30)
+    run = learn(
+        recording(lambda state: best[state], grid, 30, **slippery), grid, seed=seed, **slippery
+    )
+    trained = retrained(run, grid, max_episode_steps=30, seed=seed)
     assert sojourn.evaluate(trained, grid, episodes=1).mean_return == 97
 
 

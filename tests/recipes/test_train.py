@@ -5,40 +5,40 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import sojourn
-from tests.toys import corridor, seek
-
-BEST = 28.5
-"""The corridor's optimal return, less a little. Standing still earns about 15."""
+from tests.toys import NARROW, SHORT_ROUNDS, corridor, score, seek, stand
 
 
-def test_the_bar_is_near_the_optimum():
-    assert BEST - 0.5 < sojourn.evaluate(seek, corridor, episodes=100).mean_return < BEST + 1
+def test_a_score_of_one_is_the_optimum_and_the_controls_score_nothing():
+    rng = np.random.default_rng(0)
+    assert 28 < sojourn.evaluate(seek, corridor, episodes=100).mean_return < 29.5
+    assert (score(stand), score(seek)) == (0, 1)
+    assert score(lambda _: rng.uniform(-1, 1, 1)) < 0.1
+    assert score(lambda _: rng.integers(4, 7), partial(corridor, discrete=True)) < 0.1
 
 
 @pytest.mark.parametrize(
-    ("method", "steps", "options"),
+    ("method", "steps", "settings", "options"),
     [
-        ("ppo", 60_000, {}),
-        ("ppo", 60_000, {"discrete": True}),
-        ("ppo", 60_000, {"low": -np.inf, "high": np.inf}),
-        ("trpo", 60_000, {}),
-        ("trpo", 60_000, {"discrete": True}),
-        ("sac", 4000, {"low": 10, "high": 50, "unit": 1e6, "offset": 3e6}),
-        ("sac", 4000, {"discrete": True}),
-        ("td3", 6000, {}),
+        ("ppo", 80_000, {}, {}),
+        ("ppo", 16_000, SHORT_ROUNDS, {"discrete": True}),
+        ("ppo", 16_000, SHORT_ROUNDS, {"low": -np.inf, "high": np.inf}),
+        ("trpo", 60_000, {}, {}),
+        ("trpo", 16_000, SHORT_ROUNDS, {"discrete": True}),
+        ("sac", 4000, {}, {"low": 10, "high": 50, "unit": 1e6, "offset": 3e6}),
+        ("sac", 4000, NARROW, {"discrete": True}),
+        ("td3", 6000, {}, {}),
     ],
 )
-def test_learners_solve_the_corridor(method, steps, options, seed):
+def test_learners_solve_the_corridor(method, steps, settings, options, seed):
     env = partial(corridor, **options)
-    run = sojourn.train(env, method=method, steps=steps, seed=seed, quiet=True)
-    assert sojourn.evaluate(run, env, episodes=100).mean_return > 0.93 * BEST
+    run = sojourn.train(env, method=method, steps=steps, settings=settings, seed=seed, quiet=True)
+    assert score(run, env) > 0.85
 
 
-def test_a_users_vector_environment_trains():
-    run = sojourn.train(
-        lambda: SyncVectorEnv([corridor] * 16), method="ppo", steps=60_000, quiet=True
-    )
-    assert sojourn.evaluate(run, corridor, episodes=100).mean_return > 0.93 * BEST
+def test_a_users_vector_environment_trains(seed):
+    options = {"method": "ppo", "steps": 16_000, "settings": SHORT_ROUNDS, "quiet": True}
+    run = sojourn.train(lambda: SyncVectorEnv([corridor] * 16), seed=seed, **options)
+    assert score(run) > 0.85
 
 
 @pytest.mark.parametrize(
