@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from sojourn.core.check import Check
 from sojourn.core.settings import discount, setting
 from sojourn.data.merit import merits
 from sojourn.networks.blueprint import Blueprint
@@ -14,6 +15,8 @@ from sojourn.recipes.imitation.cloning import BehaviourCloning
 from sojourn.recipes.imitation.problem import Problem as Imitation
 from sojourn.recipes.judging.appraisal import Appraisal
 from sojourn.recipes.judging.simulation import Model
+from sojourn.recipes.judging.validation import NOT_EXCITED
+from sojourn.recipes.offline.checks import UNVERIFIABLE
 from sojourn.recipes.offline.departing import Departing
 from sojourn.recipes.offline.problem import Problem, changed
 from sojourn.recipes.offline.referee import Referee
@@ -59,7 +62,7 @@ class Improve(Departing):
     elitism: float = setting(6.0, "How sharply the anchor prefers better episodes.", most=50)
     cloning: BehaviourCloning = BehaviourCloning(epochs=3)
 
-    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> Check | None:
         recording = problem.log.recording
         merit = merits(recording, problem.steps.obs, self.elitism)
         fallback = CLONE if merit.mean() > ALIKE and not recording.thinned else ANCHOR
@@ -69,7 +72,8 @@ class Improve(Departing):
             safest = fallback if problem.blueprint.start is None else GIVEN
             run.keep(next(policy for name, policy in ladder if name == safest))
             run.note(f"Kept {safest}, since the log cannot tell one policy from another.")
-            return
+            # Copying the better episodes needs no model, so it may have worked all the same.
+            return UNVERIFIABLE if safest == ANCHOR and referee.doubt != NOT_EXCITED else None
         referee.prepare_selection()
         found: dict[str, Appraisal | None] = {}
         for name, policy in ladder:
@@ -82,6 +86,7 @@ class Improve(Departing):
                 break  # bolder policies would only stray further
         why = "the log rates highest" if scores else "is safest, as the log covers none"
         run.note(f"Kept {kept}, which {why}.")
+        return None
 
     def _ladder(
         self, run: Run, problem: Problem, merit: np.ndarray, referee: Referee

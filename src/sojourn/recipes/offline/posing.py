@@ -8,7 +8,6 @@ from typing import Any
 
 from sojourn.core.check import Check
 from sojourn.core.errors import InputError
-from sojourn.core.estimate import Estimate
 from sojourn.core.settings import number, values
 from sojourn.data.fitting import check_actions, check_observations, settle_spaces
 from sojourn.data.reader import read_recording
@@ -21,6 +20,7 @@ from sojourn.recipes.design import design, outline
 from sojourn.recipes.imitation.posing import reading_notes
 from sojourn.recipes.judging.logbook import Logbook, check_is_log
 from sojourn.recipes.launching import Plan
+from sojourn.recipes.offline.checks import check_verdict
 from sojourn.recipes.offline.problem import Offline, Problem
 from sojourn.recipes.offline.referee import Referee
 from sojourn.recipes.options import PathLike
@@ -33,7 +33,6 @@ from sojourn.training.run import Run
 WHY_IMPROVE = (
     "Method: improve, which finds from the log alone how far it is safe to depart from it."
 )
-FAR_BELOW = 0.25
 EPISODES, CLOSING_SHARE, CLOSING_SECONDS = 10, 0.1, 4.0
 """Of the closing report. The verdict and the episodes are each kept this much of a budget."""
 
@@ -114,34 +113,11 @@ def _learn(
     run.reserve = (1 + bool(task)) * min(CLOSING_SHARE * run.budget.seconds, CLOSING_SECONDS)
     memory = problem.blueprint.remembers
     referee = Referee(run, problem.log, learner.verdict, learner.gamma, limit, memory)
-    learner.fit(run, problem, referee)
+    own_check = learner.fit(run, problem, referee)
     verdict = referee.verdict(policy := read_policy(run.folder.path))
     earned, checks = (None, []) if task is None else _played(run, task, policy, problem.log)
-    return {
-        "verdict": verdict,
-        "mean_return": earned,
-        "checks": checks or [_check(verdict, referee)],
-    }
-
-
-def _check(verdict: Estimate | None, referee: Referee) -> Check:
-    name = "the log's verdict"
-    if verdict is None:
-        return Check(name, None, "This log gives no verdict. Score the policy with --env.")
-    if referee.doubt:
-        finding = "This log cannot show that any policy is better than the logged one."
-        return Check(name, False, finding)
-    shortfall = verdict.behaviour - verdict.estimate
-    if verdict.verdict == "cannot tell" and shortfall > FAR_BELOW * abs(verdict.behaviour):
-        finding = (
-            f"The policy is expected to earn {verdict.estimate:.5g}, far below the log's "
-            f"{verdict.behaviour:.5g}, although the log cannot prove it."
-        )
-        return Check(name, False, finding)
-    if verdict.verdict == "cannot tell":
-        return Check(name, None, "The log does not show that the policy is better than its own.")
-    finding = f"The log shows that the policy is {verdict.verdict} than its own."
-    return Check(name, verdict.verdict == "better", finding)
+    checks = checks or [own_check or check_verdict(verdict, referee.doubt)]
+    return {"verdict": verdict, "mean_return": earned, "checks": checks}
 
 
 def _played(run: Run, task: Task, policy: Policy, log: Logbook) -> tuple[float | None, list[Check]]:

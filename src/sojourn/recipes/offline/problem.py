@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sojourn.core.arrays import Array, Metrics
+from sojourn.core.check import Check
 from sojourn.core.errors import InputError
 from sojourn.core.settings import setting
 from sojourn.core.step import Batch, Step
@@ -124,11 +125,12 @@ class Offline(Valuing):
         stage = Stage("warm up", learner, source, share=self.warm_share, offers=offers)
         return run_stage(run, stage, state)
 
-    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
-        """Saves a policy."""
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> Check | None:
+        """Saves a policy. A check that it gives replaces that of the verdict."""
         source = self.logged(problem)
         state = self.warm_up(run, source, self.start(run, problem))
         run_stage(run, Stage("learn", self, source), state)
+        return None
 
     def train(self, state: LearnerState, batch: Batch, tick: Tick) -> tuple[Any, Metrics]:
         return super().train(state, batch, tick._replace(pace=tick.pace * self.fading(tick)))
