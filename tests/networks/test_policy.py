@@ -14,6 +14,7 @@ import sojourn
 from sojourn.maths.moments import Moments
 from sojourn.networks import tensor_file
 from sojourn.networks.actor import Actor
+from sojourn.networks.modes import draw_probes
 from sojourn.networks.policy import Policy
 from sojourn.networks.policy_file import POLICY_FILE, save_policy
 from tests.toys import LFS_POINTER, plain_spaces
@@ -124,3 +125,9 @@ def test_a_file_of_format_version_5_gives_the_actions_that_it_always_did():
     info = {"action_mask": np.arange(12) % 3 > 0}
     actions = [policy([5_412_345 + step, 0], info).tolist() for step in (-0.2, 0.2)]
     assert actions == [[2, -1, 2], [4, 1, 3]]
+
+
+@pytest.mark.parametrize(("width", "least"), [(1, 0.15), (2, 0.6), (6, 0.6)])
+def test_no_fixed_noise_lies_between_the_modes(width, least):
+    probes = np.array([draw_probes(np.random.default_rng(seed), width) for seed in range(200)])
+    assert np.linalg.norm(probes, axis=-1).min() > 0.999 * least

@@ -71,8 +71,7 @@ class Actor:
         gain = 0.5 if head in MULTIMODAL else 0.01
         network = MLP.create(rng, sizes, activation, hidden_gain=hidden_gain, output_gain=gain)
         log_std = np.full(width, math.log(std), np.float32) if head.endswith("gaussian") else None
-        half = 0.7 * rng.standard_normal((modes.PROBES // 2, width), np.float32) if noise else None
-        probes = None if half is None else np.concatenate([half, -half])
+        probes = modes.draw_probes(rng, width) if noise else None
         return cls(network, log_std, head, spaces, chunk, probes)
 
     @property

@@ -20,6 +20,18 @@ PROBES, DRAWS = 8, 4
 FLOW_STEPS, NOISE_LIMIT = 6, 3.0
 
 
+def draw_probes(rng: np.random.Generator, width: int) -> np.ndarray:
+    """A generator's fixed noise, in mirrored pairs.
+
+    None lies near zero. Such noise maps to actions between the modes, and the pair would be so
+    close together as to pass for the densest samples.
+    """
+    half = 0.7 * rng.standard_normal((PROBES // 2, width), np.float32)
+    least = 0.15 if width == 1 else 0.6
+    half *= np.maximum(least / np.linalg.norm(half, axis=1, keepdims=True), 1)
+    return np.concatenate([half, -half])
+
+
 class Mixture(NamedTuple):
     """A mixture of Gaussians (Bishop 1994), read from a network's output."""
 
