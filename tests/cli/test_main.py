@@ -40,6 +40,7 @@ def command(line, **environment):
     )
 
 
+@pytest.mark.slow
 def test_a_users_own_module_from_recording_to_score(tmp_path):
     Path("rig.py").write_text(OWN_MODULE)
     command("record rig:damp --env rig:lab/Rig-v0 --episodes 3 --out demos.npz")

@@ -25,9 +25,9 @@ def moves(obs, action=None, terminated=False):
     return Step(obs, action, None, obs + 0.1 * action, last & terminated, last & (not terminated))
 
 
-def test_the_discriminator_finds_the_log_density_ratio():
+def test_the_discriminator_finds_the_log_density_ratio(seed):
     rng, discriminator = (
-        np.random.default_rng(0),
+        np.random.default_rng(seed),
         Discriminator("s", hidden=(16,), penalty=0, learning_rate=3e-3),
     )
     ours, target = moves(rng.normal(0, 1, 8000)), moves(rng.normal(1, 1, 8000))
@@ -39,9 +39,10 @@ def test_the_discriminator_finds_the_log_density_ratio():
     np.testing.assert_allclose(discriminator.score(state, moves(probes)), probes - 0.5, atol=0.15)
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize("shift", [0, 0.5, 2])
-def test_the_critic_measures_the_distance_between_shifted_sets(shift):
-    rng, critic = np.random.default_rng(0), WassersteinCritic(hidden=(16,), learning_rate=1e-2)
+def test_the_critic_measures_the_distance_between_shifted_sets(shift, seed):
+    rng, critic = np.random.default_rng(seed), WassersteinCritic(hidden=(16,), learning_rate=1e-2)
     ours = moves(rng.normal(0, 1, 2000))
     state, fit = critic.init(Scene(plain_spaces(1), ours), rng), jax.jit(critic.fit)
     for _ in range(300):
@@ -49,9 +50,9 @@ def test_the_critic_measures_the_distance_between_shifted_sets(shift):
     assert found["wasserstein"] == pytest.approx(shift, rel=0.15, abs=0.01)
 
 
-def test_airls_f_is_the_log_probability_of_the_experts_action():
+def test_airls_f_is_the_log_probability_of_the_experts_action(seed):
     """Up to a constant, whatever the learner's own policy is."""
-    rng, airl = np.random.default_rng(0), RewardDiscriminator(shaped=False, learning_rate=1e-2)
+    rng, airl = np.random.default_rng(seed), RewardDiscriminator(shaped=False, learning_rate=1e-2)
     ours, target = (
         moves(np.zeros(4000), np.float32(rng.normal(mean, 0.3, (4000, 1)))) for mean in (0, 0.2)
     )
@@ -64,8 +65,9 @@ def test_airls_f_is_the_log_probability_of_the_experts_action():
     np.testing.assert_allclose(f - f[1], -((probes[:, 0] - 0.2) ** 2) / 0.18, atol=0.2)
 
 
-def test_the_inverse_model_recovers_actions():
-    rng, model = np.random.default_rng(0), InverseModel()
+@pytest.mark.unoptimised
+def test_the_inverse_model_recovers_actions(seed):
+    rng, model = np.random.default_rng(seed), InverseModel()
     steps = moves(rng.normal(size=256), rng.uniform(-1, 1, (256, 1)).astype(np.float32))
     state, fit = model.init(Scene(plain_spaces(1), steps), rng), jax.jit(model.fit)
     for _ in range(400):

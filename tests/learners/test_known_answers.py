@@ -32,11 +32,12 @@ def loops(action):
     return steps.map(lambda field: field[None])
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("kind", "discrete"),
     [(SAC, False), (SAC, True), (TD3, False), (Anchored, False), (Anchored, True)],
 )
-def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
+def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete, seed):
     options = {"temperature": 1e-8} if kind is SAC else {}
     learner = kind(gamma=0.5, hidden=(32,), batch_size=24, tau=0.1, learning_rate=3e-3, **options)
     spread = np.arange(24) // 3
@@ -44,7 +45,7 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
     steps, spaces = loops(action), plain_spaces(2, 1 + discrete, discrete)
     state, _ = repeat(
         learner,
-        learner.init(Blueprint(spaces), np.random.default_rng(0)),
+        learner.init(Blueprint(spaces), np.random.default_rng(seed)),
         Batch(steps, None, steps),
         900,
     )
@@ -52,9 +53,10 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete):
     np.testing.assert_allclose(values.reshape(8, 3).mean(0), [2, 1, 1], atol=0.1)
 
 
-def test_ppo_values_bootstrap_at_time_limits_only():
+@pytest.mark.unoptimised
+def test_ppo_values_bootstrap_at_time_limits_only(seed):
     learner = PPO(gamma=0.5, hidden=(32,), learning_rate=3e-3)
-    start = learner.init(Blueprint(plain_spaces()), np.random.default_rng(0))
+    start = learner.init(Blueprint(plain_spaces()), np.random.default_rng(seed))
     state, _ = repeat(learner, start, Batch(loops(np.zeros((24, 1), np.float32))), 60)
     values = state.returns.mean + state.returns.deviation * state.critic.model(OBS[:3])[:, 0]
     np.testing.assert_allclose(values, [2, 1, 1], atol=0.05)
@@ -68,11 +70,14 @@ def test_each_ppo_epoch_uses_a_row_at_most_once(rows, batch_size):
     assert (order[0] != order[len(order) // 3]).any()
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize("memory", [{}, {"recurrent": True}], ids=str)
-def test_a_trpo_step_gains_and_fills_its_trust_region(memory):
-    learner, rng = TRPO(envs=24, kl_limit=0.02, epochs=1), np.random.default_rng(0)
+def test_a_trpo_step_gains_and_fills_its_trust_region(memory, seed):
+    learner, rng = TRPO(envs=24, kl_limit=0.02, epochs=1), np.random.default_rng(seed)
     start = learner.init(Blueprint(plain_spaces(), **memory), rng)
-    action = rng.normal(0, 0.6, (24, 1)).astype(np.float32)
+    half = rng.normal(0, 0.6, (12, 1))
+    action = np.float32([*half, *-half])  # in pairs, so that only their sign tells in the reward
     state, metrics = repeat(learner, start, Batch(loops(action)._replace(reward=10 * action.T)), 1)
-    assert 0.01 < metrics["kl"] <= 0.02
+    assert metrics["kl"] > 0.01
+    assert metrics["kl"] <= 0.02
     assert state.actor.model.network.biases[-1] > 0

@@ -67,6 +67,7 @@ def test_centralised_training_learns(method, settings, seed):
     assert run.mean_return > 0.95 * BEST
 
 
+@pytest.mark.slow
 def test_a_team_that_is_given_keeps_its_skill(motley):
     assert coordinate(Motley, steps=256, init=motley).mean_return > 0.95 * BEST
 

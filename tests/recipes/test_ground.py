@@ -129,8 +129,8 @@ def test_crossed_wires_among_choices_are_found(seed):
     assert mismatch(Grounded(sim(), run), real()) < 0.2 * mismatch(sim(), real())
 
 
-def test_a_black_box_that_matches_is_left_alone():
-    run = ground(wandering(barge))
+def test_a_black_box_that_matches_is_left_alone(seed):
+    run = ground(wandering(barge), seed=seed)
     assert repr(run.grounding) == "Grounding(no change)"
     assert (run.failed, "already matches" in run.checks[0].finding) == (False, True)
 
@@ -138,14 +138,15 @@ def test_a_black_box_that_matches_is_left_alone():
 @pytest.mark.parametrize(
     ("real", "cause"), [({"current": 1.5}, "beyond the bounds"), ({"drift": 0.1}, "do not control")]
 )
-def test_a_gap_that_no_action_closes_is_reported(real, cause):
-    notes = ground(wandering(partial(barge, **real))).notes
+def test_a_gap_that_no_action_closes_is_reported(real, cause, seed):
+    notes = ground(wandering(partial(barge, **real)), seed=seed).notes
     assert any("No permitted action can close" in note and cause in note for note in notes)
 
 
-def test_fit_finds_planted_changes_in_a_noisy_log_and_flags_what_only_ratios_settle():
+@pytest.mark.unoptimised
+def test_fit_finds_planted_changes_in_a_noisy_log_and_flags_what_only_ratios_settle(seed):
     log = pole_log({"mass.pole": 2, "motor": 0.7, "delay": 1}, noise=0.01)
-    run = sojourn.ground(log, POLE, method="fit", quiet=True)
+    run = sojourn.ground(log, POLE, method="fit", seed=seed, quiet=True)
     found = {name: each["estimate"] for name, each in run.parameters.items()}
     planted = dict.fromkeys(found, 1) | {"mass.pole": 2, "motor.slide": 0.7}
     assert found == pytest.approx(planted, rel=0.05)
@@ -158,8 +159,8 @@ def test_fit_finds_planted_changes_in_a_noisy_log_and_flags_what_only_ratios_set
     assert run.error_after < run.error_before / 5
 
 
-def test_a_noisy_log_of_the_same_system_changes_nothing():
-    run = sojourn.ground(pole_log({}, noise=0.01), POLE, steps=100_000, quiet=True)
+def test_a_noisy_log_of_the_same_system_changes_nothing(seed):
+    run = sojourn.ground(pole_log({}, noise=0.01), POLE, steps=100_000, seed=seed, quiet=True)
     assert repr(run.grounding) == "Grounding(no change)"
     assert not any("No permitted action" in note for note in run.notes)
 

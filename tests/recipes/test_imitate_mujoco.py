@@ -22,7 +22,10 @@ def test_native_and_wrapped_mujoco_give_the_same_policy():
         return TransformReward(gymnasium.make("Hopper-v5"), lambda reward: -reward)
 
     data = recording(lambda obs: np.tanh(obs[2:5] + 0.3), "Hopper-v5", episodes=4)
-    options = {"steps": 9000, "settings": {"cloning.updates": 500}}
+    options = {
+        "steps": 9000,
+        "settings": {"cloning.updates": 500, "learner.updates_per_step": 0.03},
+    }
     native, plain = imitate(data, "Hopper-v5", **options), imitate(data, wrapped, **options)
     assert {row["stage"] for row in metrics(native)} == {"solve", "clone", "match"}
     assert "mujoco.batch" in native.notes[-1]
