@@ -9,7 +9,7 @@ from sojourn.learners.critics import q_values
 from sojourn.maths.moments import Moments
 from sojourn.networks.blueprint import Blueprint
 from sojourn.parts import PPO, SAC, TD3, TRPO, Anchored
-from sojourn.training.round import State, train_round
+from sojourn.training.round import State, policy_of, train_round
 from tests.toys import plain_spaces
 
 UNSCALED = Moments(np.zeros(2, np.float32), np.ones(2, np.float32), np.float32(1))
@@ -22,7 +22,7 @@ def repeat(learner, state, batch, updates):
     state, metrics = train_round(
         learner, False, State(UNSCALED, state), batches, keys, np.float32(0)
     )
-    return state.learner.core, metrics
+    return state.learner, metrics
 
 
 def loops(action):
@@ -49,7 +49,7 @@ def test_time_limits_bootstrap_and_terminations_do_not(kind, discrete, seed):
         Batch(steps, None, steps),
         900,
     )
-    values = q_values(state.critics.online, OBS, jax.numpy.asarray(action)).mean(0)
+    values = q_values(state.core.critics.online, OBS, jax.numpy.asarray(action)).mean(0)
     np.testing.assert_allclose(values.reshape(8, 3).mean(0), [2, 1, 1], atol=0.1)
 
 
@@ -58,7 +58,8 @@ def test_ppo_values_bootstrap_at_time_limits_only(seed):
     learner = PPO(gamma=0.5, hidden=(32,), learning_rate=3e-3)
     start = learner.init(Blueprint(plain_spaces()), np.random.default_rng(seed))
     state, _ = repeat(learner, start, Batch(loops(np.zeros((24, 1), np.float32))), 60)
-    values = state.returns.mean + state.returns.deviation * state.critic.model(OBS[:3])[:, 0]
+    returns, critic = state.core.returns, state.core.critic
+    values = returns.mean + returns.deviation * critic.model(OBS[:3])[:, 0]
     np.testing.assert_allclose(values, [2, 1, 1], atol=0.05)
 
 
@@ -80,4 +81,7 @@ def test_a_trpo_step_gains_and_fills_its_trust_region(memory, seed):
     state, metrics = repeat(learner, start, Batch(loops(action)._replace(reward=10 * action.T)), 1)
     assert metrics["kl"] > 0.01
     assert metrics["kl"] <= 0.02
-    assert state.actor.model.network.biases[-1] > 0
+    policies = (policy_of(learner, State(UNSCALED, each)) for each in (start, state))
+    before, after = (each.act(each.blank_memory(24), OBS)[1].mean() for each in policies)
+    # A KL divergence of 0.02 allows the mean to move by 0.12, a fifth of the deviation.
+    assert after - before > 0.05

@@ -174,10 +174,11 @@ def test_actions_far_smaller_than_their_bounds_are_cloned_as_well(seed):
 @pytest.mark.slow
 def test_tuple_observations_and_double_precision_mode_work():
     data = recording(lambda obs: int(obs[0] < 17), "Blackjack-v1", episodes=200)
-    brief = {"cloning.updates": 1000, "learner.updates_per_step": 0.05}
     with jax.enable_x64():
         for env in (None, "Blackjack-v1"):
-            policy = imitate(data, env, steps=1000, states_only=False, settings=brief).policy
+            policy = imitate(
+                data, env, steps=1000, states_only=False, settings={"cloning.updates": 1000}
+            ).policy
             assert [policy((total, 10, 0)) for total in (13, 20)] == [1, 0]
 
 
