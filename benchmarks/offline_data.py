@@ -99,8 +99,8 @@ def played(task, act, steps, rng):
     return joined(episodes)
 
 
-class HalfwayError(Exception):
-    """Stops the training."""
+class HalfwayError(BaseException):
+    """Stops the training. An ordinary exception would count as a failure of the environment."""
 
 
 @cache

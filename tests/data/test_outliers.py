@@ -150,3 +150,20 @@ def test_penalties_and_readings_with_a_cause_are_kept():
         {"actions": pump, "observations": np.where(np.roll(pump, 1) == 0, 0, 350 + noise(1))},
     ):
         assert len(read_recording(log(**changes))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("usual", "code", "kept"),
+    [
+        ((0, 1), 255, 499),
+        (range(34, 56), -99, 499),
+        (range(100), 255, 500),
+        (range(-40, 9), -99, 500),
+    ],
+)
+def test_a_short_code_is_left_out_only_where_it_cannot_be_an_action(usual, code, kept):
+    rng = np.random.default_rng(0)
+    action = rng.choice(usual, 500)
+    action[200] = code
+    data = {"obs": rng.normal(size=500), "action": action}
+    assert len(read_recording(data, episode="none")) == kept

@@ -160,3 +160,34 @@ def test_lost_rows_and_pauses_between_batches_are_no_uneven_clock():
     assert runs(read(np.add.outer(np.arange(0, 6000, 100), range(4)).ravel())) == [4] * 60
     thinned = np.random.default_rng(0).choice([1, 1, 1, 2], 100)
     assert len(runs(read(thinned.cumsum(), "step"))) == (thinned[1:] == 2).sum() + 1
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(
+    ("header", "first"), [("t_stamp", 1_777_000_000_000), ("ts", 0), ("elapsed_s", 5)]
+)
+def test_numbers_under_a_loggers_own_name_are_a_clock(header, first, newest_first):
+    times = first + 1000 * np.r_[0:30, 90:100]
+    assert runs(read(times, header, newest_first)) == [30, 10]
+
+
+def test_a_countdown_is_no_clock():
+    assert runs(read(np.arange(40)[::-1], "time_left")) == [40]
+
+
+def test_minutes_and_seconds_run_on_across_the_hour():
+    assert runs(read([f"{at // 60 % 60:02}:{at % 60:02}.0" for at in range(3500, 3700)])) == [200]
+
+
+def test_units_that_share_their_times_are_asked_about():
+    rows = [f"{at // 2},R{at % 2},{at},0.5" for at in range(200)]
+    Path("log.csv").write_text("\n".join(["time,unit,obs,action", *rows]))
+    with pytest.raises(InputError, match="--episode unit"):
+        read_recording("log.csv")
+    assert read_recording("log.csv", episode="unit").lengths.tolist() == [100, 100]
+
+
+def test_statistics_below_the_times_are_no_steps():
+    rows = [f"2026-03-14 10:{at:02},{at},0.5" for at in range(30)]
+    Path("log.csv").write_text("\n".join(["time,obs,action", *rows, "Average,15,0.5", "Max,29,1"]))
+    assert runs(read_recording("log.csv")) == [30]

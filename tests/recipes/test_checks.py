@@ -87,13 +87,15 @@ def test_a_stand_in_that_cannot_follow_the_simulator_cannot_tell_and_training_he
     [
         ((4.22, 4.22, 0), False, "Nothing was grounded"),
         ((4.22, 3.5, 0), False, "Little was grounded"),
-        ((4.22, 3.5, 3.2), True, "4.22 before and 3.5 after"),
-        ((4.22, 4.22, 4.2), False, "Nothing was grounded"),
+        ((0.9, 0.6, 0.55), True, "0.9 before and 0.6 after"),
+        ((0.17, 0.17, 0.16), True, "within its noise"),
+        ((0.08, 0.08, 0), False, "Nothing was grounded"),
+        ((0.08, 0.008, 0), True, "The error on held-out episodes is 0.08"),
         ((0.004, 0.3, 0), False, "does harm"),
         ((4.22, 0.9, 0), True, "4.22 before and 0.9 after"),
         ((0.004, 0.004, 0), True, "already matches"),
     ],
 )
 def test_a_grounding_must_close_its_gap(errors, passed, finding):
-    check = check_grounding(*errors, shows_gap=errors[0] > 0.01)
+    check = check_grounding(*errors, exact=True)
     assert (check.passed, finding in check.finding) == (passed, True)

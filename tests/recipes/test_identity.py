@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import sojourn
 from sojourn.parts import PPO, Adversarial, Discriminator
@@ -13,6 +15,7 @@ from sojourn.recipes import launching
 from sojourn.recipes.sweeps.grid import cells_of
 from sojourn.reporting.comparison import grouped
 from sojourn.reporting.records import Record
+from tests.breaking import SMALL_PPO
 from tests.toys import corridor
 
 FILES = {
@@ -138,3 +141,23 @@ def test_a_report_does_not_pool_runs_from_before_and_after_a_change(recorded, ch
     before = [recorded(**call, seed=seed) for seed in (0, 1)]
     write({changed: FILES[changed] + "\n2"})
     assert sorted(sizes([*before, recorded(**call)])) == [1, 2]
+
+
+@pytest.mark.slow
+def test_an_id_registered_by_the_caller_and_the_text_files_of_its_code_reach_a_sweep(monkeypatch):
+    Path("conf").mkdir()
+    Path("paid_rig.py").write_text(
+        "from pathlib import Path\n"
+        "from gymnasium.wrappers import TransformReward\n"
+        "from tests.toys import corridor\n"
+        "def make():\n"
+        "    pay = float((Path(__file__).parent / 'conf' / 'pay.txt').read_text())\n"
+        "    return TransformReward(corridor(), lambda _: pay)\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(gymnasium.registry, "Paid-v0", EnvSpec("Paid-v0", "paid_rig:make"))
+    for pay in (1, -1):
+        Path("conf/pay.txt").write_text(str(pay))
+        options = {"method": "ppo", "steps": 64, "settings": SMALL_PPO, "quiet": True}
+        done = sojourn.train("Paid-v0", seeds=1, out="runs/paid", **options)
+        assert np.sign(done.runs[0].mean_return) == pay

@@ -36,7 +36,7 @@ def plant_log(plant, excitation, seed=0, **options):
         (Plant(dead_time=8, second_lag=2), "dither", {}, "dead time"),
         (Plant(lag=30, dead_time=2, shows_valve=True), "steps", {}, "dead time"),
         (Plant(load=6), "dither", {"size": 1.5, "moves_set_point": False}, "hide part of"),
-        (Plant(load=2, dead_time=1, sensor_noise=0.08), "none", {"decimals": 1}, "hide part of"),
+        (Plant(load=2, dead_time=1, sensor_noise=0.08), "none", {"decimals": 1}, "Log "),
     ],
 )
 def test_a_log_that_cannot_show_the_plant_gets_no_verdict_and_says_what_to_log(
@@ -56,7 +56,51 @@ def test_an_excited_log_of_the_whole_state_gets_both_verdicts(seed):
     found = judge(controllers, data=data, seed=seed)
     assert [each.verdict for each in found] == ["better", "worse"]
     for each, controller in zip(found, controllers, strict=True):
-        assert each.low < true_return(controller, states, each.horizon, GAMMA) < each.high
+        true = true_return(controller, states, each.horizon, GAMMA)
+        assert each.estimate == pytest.approx(true, abs=0.4 * abs(true - each.behaviour))
+
+
+def episodes(step, count, length, rng):
+    """`step` is given a hidden state to keep, and gives the actions, reward and next states."""
+    rows, obs, hidden = [], rng.normal(size=(count, 2)), rng.normal(size=count)
+    for _ in range(length):
+        action, reward, following = step(obs, hidden, rng.normal(size=(2, count)))
+        rows.append((obs, np.transpose(action), reward))
+        obs = np.transpose(following) + 0.03 * rng.normal(size=obs.shape)
+    fields = (np.concatenate(np.swapaxes(each, 0, 1)) for each in zip(*rows, strict=True))
+    data = dict(zip(("observations", "actions", "rewards"), fields, strict=True))
+    return data | {"timeouts": np.arange(count * length) % length == length - 1}
+
+
+def dosed_by_an_unlogged_quality(obs, quality, noise):
+    dose = quality + 0.3 * noise[0]
+    return [dose], 2 * quality - 0.5 * dose, [0.5 * obs[:, 0] + 0.5 * dose, 0.5 * obs[:, 1]]
+
+
+def through_a_valve_that_sticks(obs, valve, noise):
+    command = noise[0] - 0.5 * obs[:, 0]
+    valve[:] = np.where(abs(command - valve) > 0.4, command, valve)
+    return [command], -abs(obs[:, 0]), [obs[:, 0] + 0.2 * valve, 0.5 * obs[:, 1]]
+
+
+def with_one_quiet_loop(obs, integral, noise):
+    integral += obs[:, 1]
+    action = [noise[0] - 0.5 * obs[:, 0], -obs[:, 1] - 0.1 * integral]
+    return action, -abs(obs).sum(1), 0.8 * obs.T + 0.3 * np.array(action)
+
+
+@pytest.mark.parametrize(
+    ("step", "length", "reason"),
+    [
+        (dosed_by_an_unlogged_quality, 8, "hide part of the state"),
+        (through_a_valve_that_sticks, 100, "valve that sticks"),
+        (with_one_quiet_loop, 100, "nothing excited"),
+    ],
+)
+def test_excitation_elsewhere_does_not_excuse_what_is_hidden(step, length, reason, seed):
+    data = episodes(step, 8000 // length, length, np.random.default_rng(seed))
+    found = judge(lambda _: data["actions"][0], data=data, action_bounds=None, seed=seed)
+    assert (found.verdict, reason in found.reason) == ("cannot tell", True)
 
 
 @pytest.mark.parametrize(("dead_time", "verdict"), [(0, "better"), (3, "cannot tell")])

@@ -46,7 +46,7 @@ FLAGS = ("terminated", "terminals", "timeouts", "dones")
 _WHOLE_NAME = re.compile("|".join(family for each in _WHOLE_NAMES.values() for family in each))
 _INDEX = re.compile(r"(indexlevel|unnamed)\d+|index|row(index|id|nr|number)")
 """What pandas and Polars call a saved index, or a column with no header."""
-_ABOUT_TIME = re.compile("time|date|stamp|utc|zeit|datum|heure|hora|fecha|^ts$")
+_ABOUT_TIME = re.compile("time|date|stamp|elapsed|epoch|utc|zeit|datum|heure|hora|fecha|^ts$")
 _UNIT = re.compile(r"\s*[(\[].*[)\]]\s*$")
 
 

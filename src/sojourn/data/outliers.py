@@ -16,6 +16,8 @@ _NINES = [999, 999.9, 999.99, 999.25, 9999, 9999.9, 9999.99, 99999, 99999.9, 999
 _FULL_SCALE = [2**15 - 1, 2**15, 2**16 - 1, 3276.7, 3276.8, 6553.5, 2**31 - 1, 2**32 - 1]
 CODES = np.array(_NINES + _FULL_SCALE, np.float32)
 """With either sign. They are compared in single precision, as a file may hold them."""
+SHORT_CODES = np.array([-99, -99.9, 255], np.float32)
+"""Real values too, so they count only in a column that is never negative or has few states."""
 HUGE = 1e20
 """From here up, any value counts as a code."""
 
@@ -74,12 +76,15 @@ def _suspects(table: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         distance, spread = abs(extremes - middle), high - low
         near = distance <= np.where(extremes == 0, min(ZERO_GAP.values()), STUCK_GAP) * spread
-    return np.flatnonzero((is_code(extremes) | ~near).any(0))
+        short = np.isin(extremes.astype("f4"), SHORT_CODES)
+    return np.flatnonzero((is_code(extremes) | short | ~near).any(0))
 
 
 def _in_column(column: int, values: np.ndarray, role: Role) -> Outliers | None:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     coded = is_code(distinct)
+    if role != "rewards":
+        coded |= _are_short_codes(distinct, counts, coded)
     if counts[~coded].sum() < FEWEST_ROWS:
         return None
     below = np.where(coded, 0, counts).cumsum()
@@ -99,6 +104,14 @@ def _in_column(column: int, values: np.ndarray, role: Role) -> Outliers | None:
             rows = np.flatnonzero(np.isin(values, far))
             return Outliers(column, rows, rest.min(), rest.max(), bool(coded[first:].all()))
     return None
+
+
+def _are_short_codes(distinct: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        short = np.isin(distinct.astype("f4"), SHORT_CODES) & (counts <= counts.sum() / 50)
+    rest = distinct[~(short | coded)]
+    few_states = len(rest) > 1 and np.isin(rest, range(16)).all()
+    return short & np.where(distinct < 0, (rest >= 0).all(), few_states)
 
 
 def _are_codes(rest: np.ndarray, far: np.ndarray, role: Role) -> bool:

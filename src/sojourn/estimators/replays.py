@@ -101,17 +101,22 @@ class Replays:
         logged = self.steps.next_obs[0][:, self.columns] - self.starts
         return logged + misses[1] * np.nan_to_num(self.scale, posinf=0), logged
 
-    def noise(self, misses: np.ndarray) -> float:
-        """A lower bound on the `error` that sensor noise alone would cause.
+    def noise(self, predictor: Predictor, misses: np.ndarray) -> float:
+        """An estimate, on the low side, of the `error` that sensor noise alone would cause.
 
         The noise of one reading enters the errors of two steps in a row with opposite signs, while
-        a gap in the physics keeps its sign. A replay has the noise of its first and last reading.
+        a gap in the physics keeps its sign. A replay has the noise of the reading that it is
+        compared with, and what the physics makes of the noise in its start.
         """
         steps = np.diff(misses, axis=0)
         if not (pairs := self.valid[1:]).any():
             return 0.0
-        variance = -(steps[1:] * steps[:-1])[pairs].mean(0)
-        return float(np.sqrt(2 * variance.clip(0).mean()))
+        deviation = np.sqrt(np.maximum(-(steps[1:] * steps[:-1])[pairs].mean(0), 0))
+        noise = deviation * np.random.default_rng(0).standard_normal(misses.shape)
+        shaken = self.starts + noise[0] * np.nan_to_num(self.scale, posinf=0)
+        return self.error(
+            self.misses(predictor, shaken) - self.misses(predictor, self.starts) + noise
+        )
 
     def error(self, misses: np.ndarray) -> float:
         """How far the replayed states lie from the logged ones, in typical changes of one step."""

@@ -65,14 +65,15 @@ class History:
         self._present = np.column_stack([state(obs[rows]), np.ones(len(rows))])
 
         inputs = np.hstack([self._present, self._past.reshape(len(rows), -1)])
-        settled = self.age >= min(self.lags, np.median(self.age))
+        self.settled = self.age >= min(self.lags, np.median(self.age))
+        """Rows with history enough. In earlier ones, whatever the controller saw looks new."""
         chosen = action[rows].astype(float)
-        self.innovations = chosen - inputs @ _solve(inputs[settled], chosen[settled], RIDGE)
-        spread = chosen.std(0)
-        self.excitation = float(
-            np.max(self.innovations[settled].std(0) / np.where(spread > 0, spread, np.inf))
-        )
-        """The innovations' deviation as a share of the actions', for the most excited action."""
+        slopes = _solve(inputs[self.settled], chosen[self.settled], RIDGE)
+        self.innovations = chosen - inputs @ slopes
+        varies = (spread := chosen.std(0)) > 0
+        shares = self.innovations[self.settled].std(0)[varies] / spread[varies]
+        self.excitation = float(shares.min()) if varies.any() else 0.0
+        """The innovations' deviation as a share of the action's, for the least excited action."""
 
     def summary(self) -> np.ndarray:
         """The present, and the past averaged over spans that double in length."""

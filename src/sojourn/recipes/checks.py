@@ -33,7 +33,9 @@ from sojourn.training.schedule import FAR
 LEAST_SUCCESS, SOLVED = 0.5, 0.9
 LEAST_SCORE, MATCHED = 0.5, 0.8
 """Returns, where doing nothing scores 0 and the demonstrations 1."""
-LEAST_EXPLAINED, LEAST_LENGTH, SLIGHTLY, BARELY_CLOSER = 0.25, 0.5, 0.05, 0.75
+LEAST_EXPLAINED, WELL_EXPLAINED = 0.05, 0.25
+"""Shares of the actions' variance. Between them, the rest may only be the log's own noise."""
+LEAST_LENGTH, SLIGHTLY, BARELY_CLOSER = 0.5, 0.05, 0.75
 IDLE = "a policy that does nothing"
 NO_TIME = Check(
     "episodes in the task",
@@ -205,6 +207,9 @@ def _check_distance(recording: Recording, run: Run, idle: Sequence[Episode]) -> 
     far = ours > max(FAR, still / 2)
     no_better = ours > BARELY_CLOSER * still and not earned.exceeds(idle_earned)
     finding = f"Its distance from the demonstrations is {ours:.3g}, and that of {IDLE} {still:.3g}."
+    if no_better and not far and earned == idle_earned:
+        # Where noise moves the state more than actions do, even the demonstrator is no closer.
+        return Check(name, None, f"{finding} The task has no reward that tells the two apart.")
     return Check(name, not (far or no_better), finding)
 
 
@@ -223,6 +228,8 @@ def _check_actions(demos: Demonstrations, run: Run) -> Iterator[Check]:
         return
     explained = max(1 - float(np.mean((logged - chosen) ** 2) / spread), 0)
     finding = f"The policy explains {explained:.0%} of the variation in the logged actions."
-    if explained < LEAST_EXPLAINED:
-        finding += " They may depend on what is not logged, or on the past: see --history."
-    yield Check("the logged actions", explained >= LEAST_EXPLAINED, finding)
+    if explained >= WELL_EXPLAINED:
+        yield Check("the logged actions", True, finding)
+        return
+    finding += " The rest is noise, or depends on what is not logged or on the past: see --history."
+    yield Check("the logged actions", None if explained >= LEAST_EXPLAINED else False, finding)

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
@@ -23,7 +24,7 @@ CODE = ("env", "env_kwargs", "method", "policy", "expert", "comparisons")
 """Those that may be code or name it."""
 MODELS = (".xml", ".mjcf", ".urdf", ".sdf")
 TABLES = (".csv", ".tsv", ".parquet", ".npy", ".npz", ".h5", ".hdf5", ".mat", ".dat", ".onnx")
-READABLE = (*MODELS, *TABLES, ".json", ".yaml", ".yml", ".toml", ".ini")
+READABLE = (*MODELS, *TABLES, ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".txt")
 """The kinds of file that code is taken to read if it names them. It may be writing any other."""
 
 
@@ -33,6 +34,15 @@ def expand(pattern: str, home: Path) -> list[Path]:
         return [path]
     found = glob.glob(str(Path(pattern).expanduser()), root_dir=home, recursive=True)  # noqa: PTH207
     return [home / each for each in sorted(found)]
+
+
+def registered(env: Any) -> Any:
+    """The `EnvSpec` of an id that the user's own code has registered in this process, if it has."""
+    gymnasium = sys.modules.get("gymnasium")
+    spec = gymnasium.registry.get(env) if gymnasium and isinstance(env, str) else None
+    if spec is None or not isinstance(spec.entry_point, str):
+        return spec
+    return None if spec.entry_point.startswith(("gymnasium", "sojourn.")) else spec
 
 
 class Inputs:
@@ -70,7 +80,9 @@ class Inputs:
             for path in paths:
                 yield from _files_in(path)
         if name in CODE:
-            suffixes = (*READABLE, ".txt") if name == "env_kwargs" else self._suffixes
+            suffixes = READABLE if name == "env_kwargs" else self._suffixes
+            if spec := registered(value):
+                value = [spec.entry_point, spec.kwargs]
             yield from self._followed(contents(value), self._home, suffixes, set())
 
     def _followed(
@@ -88,8 +100,8 @@ class Inputs:
 
     def _named(self, text: str, folder: Path) -> list[Path]:
         paths = [each / os.path.expanduser(text) for each in (self._home, folder)]  # noqa: PTH111
-        if text.lower().endswith(MODELS):  # as in `HERE / "assets" / "arm.xml"`
-            paths += expand(f"*/{glob.escape(Path(text).name)}", folder)
+        # As in `HERE / "assets" / "arm.xml"`.
+        paths += expand(f"*/{glob.escape(Path(text).name)}", folder)
         return list(filter(os.path.isfile, paths))
 
     def _module(self, module: str, seen: set[str]) -> Iterator[Path]:

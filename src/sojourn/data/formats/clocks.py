@@ -1,5 +1,6 @@
 """Choosing and reading the columns that put a table's rows in order."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from sojourn.core.errors import InputError
 from sojourn.data.formats.sheet import Cells
 from sojourn.data.formats.times import Times, read_times
-from sojourn.data.names import loose, usual
+from sojourn.data.names import loose, may_hold_times, usual
 from sojourn.data.ordering import MOSTLY, find_episodes
 from sojourn.data.reading import Reading
 from sojourn.data.recording import About
@@ -95,6 +96,22 @@ def _candidates(
         # A time that stands still, such as a batch's start, says nothing of the rows' order.
         if (clock := _read(cells, names, reading)) and _advances(clock):
             yield clock
+    for name in free:
+        if name not in (*step, *time, *times) and _is_numeric_time(cells, name):
+            yield Clock([name], {"": _filled(_numbers(cells, name))})
+
+
+def _is_numeric_time(cells: Cells, name: str) -> bool:
+    """A time stamp or a time elapsed, under a name of the logger's own, that moves one way."""
+    column = cells.column(name)
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return False
+    values = column.drop_null().to_numpy()
+    if len(values) < 3 or not may_hold_times(name):
+        return False
+    one_way = max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])) > MOSTLY
+    since_1970 = np.median(values) > 1e9
+    return bool(one_way and (since_1970 or re.search("stamp|elapsed|^ts$", loose(name))))
 
 
 def _ticks(clock: Clock) -> bool:

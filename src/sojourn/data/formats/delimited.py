@@ -245,9 +245,11 @@ def _read_irregular(
     )
     heading = {_words(row) for row in layout.heading}
     skipped: list[int] = []
+    # Among times or numbers, a word such as `Average` cannot be a step's label.
+    has_labels = not all(re.search(r"\d", row[0]) for row in layout.sample[:3] if row)
 
     def is_step(row: list[str]) -> bool:
-        if is_remark(row):
+        if is_remark(row if has_labels else [*row, ""]):
             return False
         if any(map(is_numeric, row)):
             return True

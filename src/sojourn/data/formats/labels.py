@@ -58,6 +58,18 @@ def could_label_episodes(cells: Cells, name: str) -> bool:
     return 1 < runs <= len(cells.rows) / 3 and runs == len(column.unique())
 
 
+def could_label_units(cells: Cells, name: str, clock: np.ndarray) -> bool:
+    """Whether its few values share most of the clock's times, each with one row for a time."""
+    if pa.types.is_nested(cells.column(name).type) or len(np.unique(clock)) > 0.6 * len(clock):
+        return False
+    coded = cells.column(name).combine_chunks().dictionary_encode()
+    if not 1 < len(coded.dictionary) <= len(clock) / 20:
+        return False
+    codes = coded.indices.fill_null(-1).to_numpy()
+    order = np.lexsort((clock, codes))
+    return bool(np.mean((np.diff(clock[order]) == 0) & (np.diff(codes[order]) == 0)) < 0.01)
+
+
 def _labels_in(cells: Cells, name: str) -> pa.Array:
     column = cells.column(name)
     if pa.types.is_nested(column.type):

@@ -11,7 +11,7 @@ import numpy as np
 from sojourn.core.errors import InputError
 from sojourn.core.spaces import Columns
 from sojourn.data.formats.clocks import Clock, episodes_by, find_clock, holds_times
-from sojourn.data.formats.labels import Labels, could_label_episodes, read_labels
+from sojourn.data.formats.labels import Labels, could_label_episodes, could_label_units, read_labels
 from sojourn.data.formats.sheet import Cells, Sheet
 from sojourn.data.log import Log, mark_ends
 from sojourn.data.names import Roles, assign_roles, label_columns, listing, matching, may_hold_times
@@ -50,7 +50,12 @@ def read_table(sheet: Sheet, reading: Reading) -> Log:
     used = set(roles.used)
     _note_roles(about, roles, [name for name in sheet.names if name not in used])
 
-    suspects = [name for name in suspects if name not in used and could_label_episodes(cells, name)]
+    suspects = [name for name in suspects if name not in used]
+    if clock and (
+        units := [name for name in suspects if could_label_units(cells, name, clock.first)]
+    ):
+        _ask_for_episodes(units, about)
+    suspects = [name for name in suspects if could_label_episodes(cells, name)]
     raised = {name: cells.flag(name) for name in [*roles.starts, *roles.flags.values()]}
     if condition:
         values = cells.values(watched[0])

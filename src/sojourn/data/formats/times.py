@@ -92,7 +92,10 @@ class Times(NamedTuple):
         if np.count_nonzero(waits < 0) > np.count_nonzero(waits) / 4:
             return seconds  # shuffled rows, whose neighbours say nothing
         if not self.dated and seconds[known].max() < DAY:
-            seconds[known[1:]] += DAY * np.cumsum(waits < -DAY / 2)
+            if seconds[known].max() < HOUR:  # a spreadsheet may show only minutes and seconds
+                seconds[known[1:]] += HOUR * np.cumsum(waits < 60 - HOUR)
+            else:
+                seconds[known[1:]] += DAY * np.cumsum(waits < -DAY / 2)
         elif self.dated and not self.zoned:
             seconds[known[1:]] -= np.cumsum(_clock_changes(seconds[known] + first * DAY))
         return seconds

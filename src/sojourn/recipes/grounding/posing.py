@@ -129,8 +129,9 @@ def _ground(method: Method, problem: Problem, run: Run) -> dict[str, Any]:
     _report(shop, grounding, replays, misses)
     # The gap is the bare simulator's, since an earlier round may have closed it already.
     gap = shop.error(Grounding(start.spaces)) if start.changes else shop.found["error_before"]
-    after, least = shop.found["error_after"], shop.least_error or replays.noise(misses)
-    check = check_grounding(gap, after, least, shows_gap=shop.shows_gap(gap))
+    exact = problem.twin is not None
+    least = replays.noise(shop.predictor(grounding), misses) if exact else shop.least_error
+    check = check_grounding(gap, shop.found["error_after"], least, exact=exact)
     if not check.passed:
         save_grounding(replace(grounding, failure=check.finding), path)
     return shop.found | {"checks": (check,)}

@@ -9,8 +9,8 @@ from sojourn.recipes.judging.baseline import Baseline, margin
 LEAST_COVERAGE = 0.5
 """Above it, the interval has already allowed for the worst where the log has not been."""
 NOT_COVERED = (
-    "the policy goes where the log has not been. Log a trial of it, or add more noise to the "
-    "logged actions"
+    "the policy goes where the log has not been. Log a trial of it, or add random steps of "
+    "many sizes to the logged actions"
 )
 
 

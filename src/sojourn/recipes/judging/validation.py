@@ -19,7 +19,8 @@ Predict = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 their actions, to the next observations beside the rewards."""
 
 FREE_RUN, FREE_RUNS, FEWEST_ROWS = 30, 3000, 50
-LEAST_EXCITATION = 0.01
+LEAST_EXCITATION, SMALL_MOVE = 0.01, 0.25
+"""Shares of an action's deviation."""
 SHOWN = 4.0
 """Standard errors by which the effect of actions must exceed zero."""
 FALSE_ALARMS = 0.02
@@ -29,13 +30,13 @@ TOLERANCE, NEGLIGIBLE = 0.2, 0.002
 COUNTED_TOLERANCE = 0.01
 """The same for counted states, of their residuals' variance."""
 
-EXCITE = "Log it again with small random steps added to the actions"
+EXCITE = "Log it again with small random steps added to every action"
 TOO_SHORT = (
     "the log is too short to test a model on steps that it was not fitted to. Log for longer"
 )
 NOT_EXCITED = (
-    "the logged actions follow from the past, so nothing excited the loop, and the effect of "
-    f"actions cannot be told from that of disturbances. {EXCITE}"
+    "a logged action follows from the past, so nothing excited the loop, and its effect "
+    f"cannot be told from that of disturbances. {EXCITE}"
 )
 NO_EFFECT = (
     "on held-out steps the actions have no measurable effect beyond feedback. Log it for longer, "
@@ -45,6 +46,10 @@ DELAYED = (
     "the models miss how actions take effect, as when a dead time or a lag makes the observations "
     "hide part of the state. Log the recent actions and any rates of change as observations too, "
     "or sample less often than the dead time"
+)
+STICKS = (
+    "the observations hide part of the state: small moves of an action do not act as large ones "
+    "do, as with a valve that sticks. Log the actuator's position as an observation too"
 )
 HIDDEN = (
     "the observations hide part of the state: a long history predicts held-out steps better than "
@@ -59,7 +64,7 @@ class _Misfit(NamedTuple):
     missed: Share
     """Of the models' errors, what a linear baseline predicts."""
     effect: Share
-    """What the errors grow by when the models are given other innovations than the logged ones."""
+    """What the errors grow by when the models are given other actions than the logged ones."""
     change: np.ndarray
 
     @property
@@ -100,6 +105,8 @@ def validate_models(
         return DELAYED
     if free_run.matters:
         return HIDDEN
+    if _ignores_small_moves(log, predict, history.rows, places):
+        return STICKS
     shown = one_step.effect.exceeds(SHOWN) | free_run.effect.exceeds(SHOWN)
     return None if shown.any() else NO_EFFECT
 
@@ -133,8 +140,27 @@ def _with_other_innovations(log: Logbook, history: History, rng: np.random.Gener
     """The actions that the same feedback would have taken with another draw of its excitation."""
     space, innovations = log.spaces.actions, history.innovations
     logged = space.features(log.steps.action[history.rows])
-    other = logged - innovations + rng.permutation(innovations)
+    other, settled = logged.astype(float), innovations[history.settled]
+    other[history.settled] += rng.permutation(settled) - settled
     return other.argmax(1) if log.spaces.discrete else other.clip(logged.min(0), logged.max(0))
+
+
+def _ignores_small_moves(
+    log: Logbook, predict: Predict, rows: np.ndarray, places: np.ndarray
+) -> bool:
+    """Whether the error depends on a small change of action, as under stiction or backlash.
+
+    A log that is well excited makes few small moves, and a smooth controller makes no others.
+    """
+    if log.spaces.discrete:
+        return False
+    action = log.steps.action[rows]
+    moves = (action - log.steps.action[rows - 1]) * (log.age[rows] > 0)[:, None]
+    moves *= abs(moves) < SMALL_MOVE * action.std(0)
+    places = places[moves[places].any(1)]
+    if len(places) < FEWEST_ROWS:
+        return False
+    return _misfit(log, predict, rows, action - moves, places, moves[places], 1).matters
 
 
 def _misfit(

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 from sojourn.core.errors import InputError, unknown
 from sojourn.core.files import first_bytes
-from sojourn.core.fingerprints import without_addresses
+from sojourn.core.fingerprints import fingerprint, without_addresses
 from sojourn.core.settings import number
 from sojourn.recipes import jobs
 from sojourn.recipes.catalogue import configure
-from sojourn.recipes.inputs import Inputs
+from sojourn.recipes.inputs import Inputs, registered
 from sojourn.recipes.launching import JOBS
 from sojourn.recipes.options import ReadingOptions
 
@@ -53,6 +53,8 @@ class Cell(NamedTuple):
             call = inputs.fingerprint([job, arguments])
         for name, digest in sorted(inputs.digests(arguments | {"files": files}).items()):
             call += name + digest
+        if spec := registered(arguments.get("env")):
+            call += fingerprint([spec.entry_point, spec.kwargs, spec.max_episode_steps])
         task = arguments.get("env") or arguments.get("data")
         given = [arguments.get("method"), Path(task).name if isinstance(task, str) else None]
         words = [word for word in given if isinstance(word, str)]

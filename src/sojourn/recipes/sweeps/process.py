@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from sojourn.core.errors import InputError, TrainingError
 from sojourn.core.machine import take_standard_input
-from sojourn.recipes.inputs import CODE, FILES
+from sojourn.recipes.inputs import CODE, FILES, registered
 from sojourn.training.folder import RECORD
 
 TRIES = 3
@@ -47,7 +47,7 @@ def carry_out(
     job: str, arguments: dict[str, Any], folder: Path, home: Path, stop: Any = None
 ) -> Ending:
     """Run or resume the job in `folder`, from `home`. Setting the event `stop` ends it."""
-    order = cloudpickle.dumps((job, arguments, folder.absolute()))
+    order = cloudpickle.dumps((job, arguments, folder.absolute(), registered(arguments.get("env"))))
     places = os.pathsep.join(os.path.abspath(place) for place in sys.path)  # noqa: PTH100
     stop = stop or threading.Event()
     for _ in range(TRIES):
@@ -82,11 +82,15 @@ def carry_out(
 def serve() -> None:
     """The process's whole life. When its parent goes, it saves and stops."""
     core, parent = _claim_a_core(), take_standard_input()
-    job, arguments, folder = pickle.load(parent)
+    job, arguments, folder, spec = pickle.load(parent)
     threading.Thread(target=_stop_with_parent, args=[parent], daemon=True).start()
     import sojourn
     from sojourn.recipes.launching import relaunch
 
+    if spec is not None:
+        import gymnasium
+
+        gymnasium.registry.setdefault(spec.id, spec)
     try:
         if (folder / RECORD).exists():
             given = {name: arguments.get(name) for name in GIVEN_AGAIN}
