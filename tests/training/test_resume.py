@@ -30,7 +30,9 @@ from tests.breaking import (
     outcome,
     within,
 )
-from tests.toys import LFS_POINTER, corridor, metrics, policy_bytes, recording, score
+from tests.toys import LFS_POINTER, NARROW, corridor, metrics, policy_bytes, recording, score
+
+pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -41,14 +43,24 @@ SAVED = Path(__file__).parent / "saved"
         ("ppo", {"settings": SMALL_PPO, "recurrent": True}),
         ("sac", {"settings": OFF_POLICY, "history": 2, "noise": "pink"}),
         ("td3", {"settings": OFF_POLICY, "env": "Ant-v5", "max_episode_steps": 40}),
-        ("bc", {"env": None, "head": "flow", "chunk": 2}),
-        ("match", {"states_only": True, "steps": 5000, "settings": {"cloning.updates": 900}}),
+        (
+            "bc",
+            {"env": None, "head": "flow", "chunk": 2, "settings": {"hidden": 16, "batch_size": 16}},
+        ),
+        (
+            "match",
+            {
+                "states_only": True,
+                "steps": 5000,
+                "settings": {"cloning.updates": 900} | within("learner", OFF_POLICY),
+            },
+        ),
         (
             "match",
             {
                 "states_only": True,
                 "recurrent": True,
-                "settings": {"solver_passes": 0} | within("learner", OFF_POLICY),
+                "settings": {"solver_passes": 0} | within("learner", OFF_POLICY | {"span": 4}),
             },
         ),
         ("trpo", {"settings": SMALL_PPO, "dynamics": {"delay": 1, "gravity": 0.5}}),
@@ -120,12 +132,13 @@ def test_ctrl_c_loses_no_work(monkeypatch):
     np.testing.assert_equal(outcome(broken), outcome(job()))
 
 
-@pytest.mark.slow
-def test_an_environment_that_cannot_be_saved_starts_afresh_and_still_learns(monkeypatch):
-    job = partial(sojourn.train, corridor, method="sac", steps=4000, quiet=True)
+def test_an_environment_that_cannot_be_saved_starts_afresh_and_still_learns(monkeypatch, seed):
+    options = {"steps": 4000, "settings": NARROW, "seed": seed, "quiet": True}
+    job = partial(sojourn.train, corridor, method="sac", **options)
     broken, _ = broken_every(20, job, monkeypatch)
     assert any("episodes start afresh" in note for note in broken.notes)
-    assert (broken.steps, score(broken) > 0.85) == (4032, True)
+    assert broken.steps == 4032
+    assert score(broken) > 0.85
 
 
 def started_cloning():

@@ -21,6 +21,7 @@ from sojourn.training.interrupts import Interrupts
 from sojourn.training.judge import HEATS, Judge
 from sojourn.training.monitor import Monitor
 from sojourn.training.run import start_run
+from tests.breaking import OFF_POLICY
 from tests.toys import Corridor, corridor, metrics, policy_bytes
 
 
@@ -60,7 +61,7 @@ def test_a_seed_settles_the_policy_and_leaves_global_randomness_alone():
 
 def test_trials_do_not_disturb_training(monkeypatch):
     def checkpoint():
-        path = train(method="sac", steps=4500).path / "checkpoint.safetensors"
+        path = train(method="sac", steps=4500, settings=OFF_POLICY).path / "checkpoint.safetensors"
         return read_checkpoint(path)["done"][0]["outcome"]
 
     with_trials = checkpoint()
