@@ -1,10 +1,12 @@
 """Fixtures, and the kinds of test.
 
 A test that takes the `seed` fixture is a learning test: it gets the `learns` mark, its programs
-are compiled to run fast, and `--seeds 1,2,3` repeats it with those seeds. Any other test that takes
-more than a second or two is marked `slow`. `make quick` leaves out both kinds.
+are compiled to run fast, and `--seeds 1,2,3` repeats it with those seeds. Its bar lies well clear
+of both its control and its worst seed; if it does not, make the problem more decisive. Any other
+test that takes more than a second or two is marked `slow`. `make quick` leaves out both kinds.
 """
 
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -36,6 +38,8 @@ if version("jaxlib").startswith("0.10."):
     # The older code generator compiles in half the time. Later versions drop this flag.
     XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(XLA_FLAGS))
+# Imports and tracing make many lasting objects, which the collector would keep walking over.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

@@ -102,6 +102,7 @@ def arguments(job, method):
     if job == "coordinate":
         sojourn.record(keep_to(0), Road, out="team")
         given = {"env": Road, "demos": "team" if method == "dm2" else None}
+        given["simulator"] = "gymnasium"  # or each start would start a worker for each core
         return given, {"demos": {"ann": narrow["data"]}}, "nothing for bob|does not use"
     if job == "offline":
         np.savez("log.npz", **wandering(episodes=30))

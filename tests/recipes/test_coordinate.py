@@ -29,7 +29,8 @@ QUICK = {"learner.envs": 8, "learner.horizon": 32}
 
 
 def coordinate(env, method=None, steps=6000, settings=None, **options):
-    settings = QUICK | (settings or {})
+    """In this process, since starting a worker for each core would outlast the training."""
+    settings, options = QUICK | (settings or {}), {"simulator": "gymnasium"} | options
     return sojourn.coordinate(
         env, method=method, steps=steps, settings=settings, quiet=True, **options
     )
@@ -37,7 +38,8 @@ def coordinate(env, method=None, steps=6000, settings=None, **options):
 
 @pytest.fixture(scope="module")
 def motley(tmp_path_factory):
-    return coordinate(Motley, steps=12_000, out=tmp_path_factory.mktemp("motley") / "run")
+    out = tmp_path_factory.mktemp("motley") / "run"
+    return coordinate(Motley, steps=12_000, simulator="auto", out=out)
 
 
 @pytest.mark.unoptimised
