@@ -26,7 +26,14 @@ from tests.toys import (
 
 pytestmark = pytest.mark.usefixtures("coarse_distance")
 
-STEPS = {"match": 6000, "bc": 1000, "gail": 16_000, "gail-s": 16_000, "gaifo": 16_000, "dac": 8000}
+STEPS = {
+    "match": 6000,
+    "bc": 1000,
+    "gail": 16_000,
+    "gail-s": 16_000,
+    "gaifo": 16_000,
+    "dac": 14_000,
+}
 SETTINGS = dict.fromkeys(("gail", "gail-s", "gaifo"), within("learner", SHORT_ROUNDS))
 SETTINGS |= {"dac": within("learner", NARROW | {"gamma": 0.8})}
 USES_ACTIONS = ("bc", "gail", "dac")

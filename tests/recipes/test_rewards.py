@@ -102,11 +102,11 @@ def test_d_rex_beats_a_hesitant_demonstrator(seed):
     def steering(most):
         return lambda obs: np.clip(-10 * obs[:1], -most, most)
 
-    settings = FIT | {"cloning.updates": 500}
-    run = learn(recording(steering(0.15), env), env, method="d-rex", settings=settings, seed=seed)
+    settings = FIT | {"cloning.updates": 500, "episodes": 15}
+    run = learn(recording(steering(0.1), env), env, method="d-rex", settings=settings, seed=seed)
     hesitant, found, best = (
         sojourn.evaluate(each, env, episodes=40).mean_return
-        for each in (steering(0.15), retrained(run, env, seed=seed), steering(1))
+        for each in (steering(0.1), retrained(run, env, seed=seed), steering(1))
     )
     assert (found - hesitant) / (best - hesitant) > 0.5
 
