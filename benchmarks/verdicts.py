@@ -177,7 +177,7 @@ def estimators(*methods):
         row(method, *map(", ".join, cells), ", ".join(accuracy(judged("FrozenLake", method)[0])))
 
 
-def processes(first=100, count=30):
+def processes(first=100, count=60):
     """The validation's thresholds were set on plants numbered below 100."""
     kinds = defaultdict(list)
     for seed in range(int(first), int(first) + int(count)):

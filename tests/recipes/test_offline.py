@@ -29,9 +29,10 @@ EXTRA = {
     "td3-bc": {"alpha": 25},
     "cql": {"alpha": 0.1},
     "sdm-gan": MODELS | GAN,
-    "sdm-wgan": MODELS | GAN,
-    "mopo": MODELS,
-    "combo": MODELS,
+    "sdm-wgan": MODELS | GAN | {"alpha": 40},
+    "optidice": {"alpha": 0.03},
+    "mopo": MODELS | {"models.updates": 1500, "penalty": 0.2},
+    "combo": MODELS | {"models.updates": 1500, "alpha": 0.1},
     "wmopo": MODELS | {"pointwise.updates": 200, "rollout_steps": 4000},
 }
 
@@ -166,7 +167,7 @@ def test_a_policy_with_memory_learns_what_the_state_alone_cannot_tell(seed):
     rng, env = np.random.default_rng(0), partial(Cue, length=3)
     data = recording(lambda _: rng.uniform(-1, 1, 1), env, 400)
     returns = [
-        sojourn.evaluate(learn(data, steps=1500, seed=seed, **shape), env, episodes=100).mean_return
+        sojourn.evaluate(learn(data, steps=2500, seed=seed, **shape), env, episodes=100).mean_return
         for shape in ({}, {"history": 3})
     ]
     assert returns[0] < 0.3 < 0.7 < returns[1]
