@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
@@ -193,6 +194,21 @@ def test_the_command_judges_a_saved_policy_by_its_columns_on_one_long_episode(lo
         answers.append(json.loads(printed.out) | {"notes": ()})
     assert answers[0] == answers[1]
     assert (answers[0]["horizon"], "cut into 76 pieces" in printed.err) == (59, True)
+
+
+@pytest.mark.parametrize("choices", [False, True])
+def test_saved_policies_with_their_columns_in_other_orders_are_judged_alike(choices):
+    rng = np.random.default_rng(0)
+    level, flow = rng.normal(size=(2, 400))
+    action = (level > 0).astype(int) if choices else np.tanh(level)
+    frame = pd.DataFrame({"obs_level": 1e9 + level, "obs_flow": flow, "action": action})
+    frame = frame.assign(reward=action * level, episode=np.arange(400) // 20)
+    runs = [
+        sojourn.imitate(each, steps=300, out=f"clone{at}", quiet=True)
+        for at, each in enumerate((frame, frame.iloc[:, ::-1]))
+    ]
+    found = judge(runs, data=frame, settings=QUICK | {"dynamics.updates": 300})
+    assert [each.estimate for each in found] == pytest.approx([found[0].behaviour] * 2, rel=0.2)
 
 
 @pytest.mark.parametrize(

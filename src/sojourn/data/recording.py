@@ -229,7 +229,7 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> Any:
         places = find_columns(wanted, names)
     except InputError as error:
         raise InputError(f"The log and the policy have different columns: {error}") from None
-    return slice(None) if places is None else places
+    return slice(None) if places is None or places == list(range(len(names))) else places
 
 
 def arranged(recording: Recording, wanted: Columns) -> Recording:

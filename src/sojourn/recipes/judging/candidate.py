@@ -45,9 +45,12 @@ class Candidate:
             memory, order = saved.blank_memory(count), self._order(log)
 
             def act(obs: np.ndarray, which: np.ndarray) -> np.ndarray:
-                if saved.spaces.observations != layout:
-                    obs = saved.spaces.observations.encode(layout.decode(obs))
-                memory[which], unit = saved.act(memory[which], obs[:, order[0]])
+                own = saved.spaces.observations
+                if order[0] != slice(None) and not layout.fields[0].path:
+                    obs = own.encode(layout.decode(obs)[:, order[0]])  # each has its own origin
+                else:
+                    obs = own.recoded(obs, layout)[:, order[0]]
+                memory[which], unit = saved.act(memory[which], obs)
                 return log.as_unit(saved.spaces.actions.to_task(unit)[..., order[1]])
 
             return act
