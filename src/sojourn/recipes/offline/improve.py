@@ -48,8 +48,9 @@ class Clone:
     def check(self, name: str, blueprint: Blueprint) -> None:
         """Any policy can be cloned."""
 
-    def fit(self, run: Run, problem: Problem, referee: Referee) -> None:
+    def fit(self, run: Run, problem: Problem, referee: Referee) -> Check | None:
         self.cloning.fit(run, Imitation(problem.log.demos, None, problem.blueprint))
+        return UNVERIFIABLE if referee.doubt else None  # a clone relies on no model
 
 
 @dataclass(frozen=True)
