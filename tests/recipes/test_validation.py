@@ -167,6 +167,16 @@ def test_a_reward_on_the_last_row_counts(flag, seed):
     assert truth(lambda level: policy(level).ravel()) > found.behaviour + 1.5
 
 
+@pytest.mark.parametrize("choices", [False, True])
+def test_episodes_of_one_step_are_judged_by_their_only_reward(choices, seed):
+    rng = np.random.default_rng(seed)
+    obs, action = rng.integers(3, size=(2, 1500)) if choices else rng.uniform(0, 2, (2, 1500))
+    data = {"observations": obs, "actions": action, "rewards": 2 - abs(obs - action)}
+    options = {} if choices else {"settings": QUICK, "seed": seed}
+    found = sojourn.evaluate(lambda x: x, data=data | {"terminated": np.ones(1500)}, **options)
+    assert (found.verdict, found.estimate) == ("better", pytest.approx(2, abs=0.2))
+
+
 @given(st.integers(0, 1000), st.integers(8, 30), st.integers(10, 60), st.floats(0, 2))
 def test_ordinary_timeouts_stay_timeouts(seed, episodes, length, trend):
     times = np.arange(episodes * length) % length

@@ -36,7 +36,8 @@ class Examples(NamedTuple):
         cls, inputs: np.ndarray, change: np.ndarray, steps: Step, has_successor: np.ndarray
     ) -> tuple["Examples", Moments]:
         """Also what the outcomes were standardised by."""
-        parts = Moments.of(change[has_successor]), Moments.of(steps.reward[:, None])
+        changes = change[has_successor] if has_successor.any() else np.zeros_like(change[:1])
+        parts = Moments.of(changes), Moments.of(steps.reward[:, None])
         scale = Moments(*(np.append(*pair) for pair in zip(*parts, strict=True)))
         outcomes = np.concatenate([change, steps.reward[:, None]], axis=1, dtype=np.float32)
         known = np.ones(outcomes.shape, bool)
