@@ -7,7 +7,6 @@ test that takes more than a second or two is marked `slow`. `make quick` leaves 
 """
 
 import gc
-import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -25,8 +24,6 @@ MAPS, MOST_MAPS = Path("/proc/self/maps"), 40_000
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".test_cache")
 # Most tests run a program only a few times, so optimising it would cost more than it saves.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-# Each full collection walks all that JAX has cached.
-gc.set_threshold(50_000, 20, 50)
 # In the workers, glibc then keeps freed memory and need not fault it in again.
 os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
 os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**29))
