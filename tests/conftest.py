@@ -24,9 +24,6 @@ MAPS, MOST_MAPS = Path("/proc/self/maps"), 40_000
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".test_cache")
 # Most tests run a program only a few times, so optimising it would cost more than it saves.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-# In the workers, glibc then keeps freed memory and need not fault it in again.
-os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
-os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**29))
 # The workers already fill the cores, so more threads only add work.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"):
     os.environ.setdefault(name, "1")
