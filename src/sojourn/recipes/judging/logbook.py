@@ -68,18 +68,24 @@ class Logbook:
             next_obs=successors(demos.steps.obs, demos.finals, recording.last_rows),
         )
         known = ~recording.on_last_rows(~recording.has_final)
-        if not (known | steps.terminated).any():
+        log = cls(recording, demos, steps, known, clips)
+        if not log.has_target.any():
             raise InputError(f"{recording.name} holds no step whose outcome is known.")
-        return cls(recording, demos, steps, known, clips)
+        return log
 
     @property
     def spaces(self) -> Spaces:
         return self.demos.spaces
 
     @cached_property
+    def has_target(self) -> np.ndarray:
+        """For each row, whether it has a one-step target."""
+        return self.has_successor | self.steps.terminated
+
+    @cached_property
     def usable(self) -> np.ndarray:
-        """The rows that have a one-step target."""
-        return np.flatnonzero(self.has_successor | self.steps.terminated)
+        """The rows that have one."""
+        return np.flatnonzero(self.has_target)
 
     @cached_property
     def groups(self) -> np.ndarray:

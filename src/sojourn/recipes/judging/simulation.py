@@ -75,7 +75,8 @@ class World:
             fit = partial(settings.dynamics.fit, start, examples, rows, rng)
             model = bench.carry_out(start, fit, settings.members - len(self._members))
             noise = model.residuals(examples, rng.permutation(rows)[: self._few(RESIDUALS)])
-            self._members.append(_Member(model, np.setdiff1d(every_row, rows), noise))
+            unseen = np.flatnonzero(np.bincount(rows, minlength=len(every_row)) == 0)
+            self._members.append(_Member(model, unseen, noise))
         self._coverage = Coverage(
             lambda rows: log.pairs(steps.obs[rows], steps.action[rows], apart=True), log.groups, rng
         )

@@ -114,7 +114,7 @@ def validate_models(
 def validate_counts(log: Logbook, cells: np.ndarray, rng: np.random.Generator) -> str | None:
     """`cells` numbers each row's state and action. The past must add nothing to those."""
     history = _history(log, rng)
-    places = np.flatnonzero((log.has_successor | log.steps.terminated)[history.rows])
+    places = np.flatnonzero(log.has_target[history.rows])
     rows, steps = history.rows[places], log.steps
     outcomes = np.column_stack([steps.next_obs[rows], steps.reward[rows], steps.terminated[rows]])
     cell = np.unique(cells[rows], return_inverse=True)[1]

@@ -47,7 +47,7 @@ class Problem:
         The unit is E[r^2] / E|r|: the usual size of a dense reward, and the prize of a sparse one.
         Rewards are never shifted, since that would change what ending an episode is worth.
         """
-        steps, usable = self.log.steps, self.log.has_successor | self.log.steps.terminated
+        steps, usable = self.log.steps, self.log.has_target
         reward = steps.reward * (abs(steps.reward).sum() / (steps.reward @ steps.reward))
         truncated = steps.truncated | (~np.roll(usable, -1) & ~steps.terminated)
         return steps._replace(reward=reward.astype(np.float32), truncated=truncated)
