@@ -13,13 +13,19 @@ HELD_OUT = ("shelf-place", "box-close", "door-open")
 """No default was tuned on these. The first two lift, as do the first three of `TUNED`."""
 
 
-class Seeded(gymnasium.Wrapper):
-    """Meta-World ignores the seed of `reset`."""
+class MetaWorldProtocol(gymnasium.Wrapper):
+    """Meta-World ignores the seed of `reset`, and counts success at any step of an episode."""
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
             self.unwrapped.seed(seed)
+        self.has_succeeded = False
         return self.env.reset()
+
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        self.has_succeeded |= bool(info["success"])
+        return *outcome, info | {"success": self.has_succeeded}
 
 
 def meta_world(task):
@@ -28,7 +34,7 @@ def meta_world(task):
 
     env = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{task}-v3-goal-observable"](seed=0)
     env._freeze_rand_vec, env.seeded_rand_vec = False, True
-    return gymnasium.wrappers.TimeLimit(Seeded(env), env.max_path_length)
+    return gymnasium.wrappers.TimeLimit(MetaWorldProtocol(env), env.max_path_length)
 
 
 def meta_world_expert(task):

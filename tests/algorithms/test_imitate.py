@@ -39,6 +39,8 @@ STEPS = {
 }
 SETTINGS = dict.fromkeys(("gail", "gail-s", "gaifo"), within("learner", SHORT_ROUNDS))
 SETTINGS |= {"dac": within("learner", NARROW | {"gamma": 0.8})}
+NO_CLONE = {"exploration_steps": 0}
+"""From states, `match` then has its online stage alone. A clone would solve the corridor."""
 USES_ACTIONS = ("bc", "gail", "dac")
 
 
@@ -60,7 +62,8 @@ def imitate(data, env=corridor, method="match", **options):
 def test_every_method_learns(method, discrete, seed):
     env = partial(corridor, discrete=discrete)
     data = recording(seek_discretely if discrete else seek, env)
-    assert score(imitate(data, env, method, seed=seed), env) > 0.85
+    settings = NO_CLONE if method == "match" else SETTINGS.get(method)
+    assert score(imitate(data, env, method, settings=settings, seed=seed), env) > 0.85
 
 
 def test_gail_learns_with_its_default_settings(seed):
@@ -70,20 +73,23 @@ def test_gail_learns_with_its_default_settings(seed):
 @pytest.mark.parametrize("method", ["match", "gaifo", "dac"])
 def test_the_demonstrations_decide_whether_terminating_is_good(method, seed):
     """Surviving is tested above, in the same corridor with the same form of reward."""
-    leaver = sojourn.evaluate(imitate(recording(leave), method=method, seed=seed), corridor)
+    settings = SETTINGS.get(method, NO_CLONE)
+    run = imitate(recording(leave), method=method, settings=settings, seed=seed)
+    leaver = sojourn.evaluate(run, corridor)
     assert leaver.truncated == 0
     assert leaver.mean_length < 1.3 * sojourn.evaluate(leave, corridor).mean_length
 
 
 def test_the_adversarial_reward_has_no_survival_bias(seed):
     """With no cloning loss, a policy on a reward with a survival bonus would not terminate."""
-    run = imitate(recording(leave), steps=16_000, settings={"learner.anchor": 0}, seed=seed)
+    settings = NO_CLONE | {"learner.anchor": 0}
+    run = imitate(recording(leave), steps=16_000, settings=settings, seed=seed)
     assert sojourn.evaluate(run, corridor).mean_length < 14
 
 
 def test_the_discriminative_features_alone_are_a_reward(seed):
     """The discriminator is untrained and nothing is cloned, so the control has no signal."""
-    blind = {"learner.anchor": 0, "discriminator.learning_rate": 0}
+    blind = NO_CLONE | {"learner.anchor": 0, "discriminator.learning_rate": 0}
     run = imitate(recording(), steps=10_000, settings=blind, seed=seed)
     control = imitate(recording(), steps=10_000, settings=blind | {"shaping": 0}, seed=seed)
     assert score(run) > 0.9

@@ -28,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("coarse_distance")
 imitate = partial(sojourn.imitate, quiet=True)
 DISCRETE = partial(corridor, discrete=True)
 SHORT = {"steps": 24_000, "settings": within("learner", SHORT_ROUNDS)}
+FAST_DISCRIMINATOR = {"settings": SHORT["settings"] | {"discriminator.learning_rate": 2e-3}}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ SHORT = {"steps": 24_000, "settings": within("learner", SHORT_ROUNDS)}
     [
         ("bco", {"steps": 8000, "states_only": True}),
         ("airl", SHORT),
-        ("i2l", SHORT | {"states_only": True}),
+        ("i2l", SHORT | FAST_DISCRIMINATOR | {"states_only": True}),
         ("gaifo", SHORT | {"states_only": True, "learner": "trpo"}),
     ],
 )

@@ -234,6 +234,17 @@ def test_early_stopping_waits_as_long_again_as_the_last_improvement_took():
     assert stopping.kept_state == 300
 
 
+@pytest.mark.parametrize(("last_error", "kept"), [(0.14, 200), (0.16, 100)])
+def test_early_stopping_goes_back_only_for_a_rise_that_is_large_beside_the_initial_error(
+    last_error, kept
+):
+    errors = {100: 0.1, 200: last_error}
+    stopping = early_stopping.EarlyStopping(errors.get, patience=50, initial_error=1.0)
+    for updates in errors:
+        stopping.check(updates, updates)
+    assert stopping.kept_state == kept
+
+
 def test_a_buffer_of_format_2_gets_the_present_names_and_a_team_s_header_keeps_its_own(monkeypatch):
     names = (*Step._fields[:6], "past", "weight", "world", "next_world", "goal_distance")
     saved = {"rows": dict(zip(names, range(11), strict=True)), "header": {"world": 3}}

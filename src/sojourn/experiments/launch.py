@@ -24,9 +24,9 @@ from sojourn.training.folder import EARLIER, FROM_POLICY, POLICY, RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.result import Result
 
-REVISION = 4
+REVISION = 5
 """Increase it with any change after which an earlier checkpoint may no longer fit."""
-_METHODS_CHANGED = {"offline": 1, "imitate": 3}
+_METHODS_CHANGED = {"offline": 1, "imitate": 5}
 """For each job, the revision in which its methods' stages last changed."""
 _CODE_OWNERS = {"env": "environment", "env_kwargs": "environment", "method": "method's code"}
 """The arguments whose code is compared on resuming, and how each is named to the user."""

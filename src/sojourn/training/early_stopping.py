@@ -24,7 +24,9 @@ MIN_VALIDATION_GAIN, MIN_EVALUATION_GAIN = 0.01, 0.03
 OVERFIT_RATIO = 1.25
 """The validation error over its minimum that `ignores_plateaus` takes as overfitting."""
 TOLERANCE = 0.05
-"""A later state is kept unless its error exceeds the minimum by this share. The error is noisy."""
+"""A later state is kept unless its error exceeds the minimum by this share of the initial error.
+
+The error is noisy, and longer training often gives a better policy even as it rises a little."""
 MIN_EVALUATION_INTERVAL = 2000
 """In simulator steps."""
 EVALUATION_STEP_SHARE = 0.08
@@ -60,6 +62,8 @@ class EarlyStopping:
     """Stop only once the error has risen: a recurrent network can stall for long, then learn."""
     kept_state: TrainingState | None = None
     """The latest state whose error was within `TOLERANCE` of the minimum so far."""
+    initial_error: float = 0.0
+    """The validation error before training."""
     _history: _ValidationHistory = field(default_factory=_ValidationHistory)
 
     def is_due(self, updates: int) -> bool:
@@ -74,7 +78,7 @@ class EarlyStopping:
             history.last_improvement, history.error_at_improvement = updates, error
         history.min_error = min(history.min_error, error)
         history.last_check, history.latest_error = updates, error
-        if error <= (1 + TOLERANCE) * history.min_error:
+        if error <= history.min_error + TOLERANCE * max(self.initial_error, history.min_error):
             self.kept_state = state
         return error
 

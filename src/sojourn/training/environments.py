@@ -24,6 +24,7 @@ from sojourn.training.run import Run
 
 RANDOM_ENVS, RANDOM_HORIZON = 4, 200
 """The shape of the rollout of `collect_random_steps`."""
+EXPLORING_ENVS = 8
 SAMPLING_SHARE, EPISODES_SHARE = 0.1, 0.25
 """The shares of the time left that `time_limited` and `episodes_in_time` allow."""
 MIN_HORIZON = 8
@@ -50,7 +51,31 @@ def random_rollout(
     draws = rng or np.random.default_rng(seed)
     with sampling(task, budget, task.open, RANDOM_ENVS, seed) as collector:
         steps = collector.collect(lambda obs, _: random_actions(task.spaces, draws, obs), horizon)
-    return steps.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
+    return _as_rows(steps)
+
+
+def collect_exploration_steps(run: Run, task: Task, count: int) -> Step:
+    """About `count` steps of random actions, which count towards the budget.
+
+    Continuous actions are pink noise. White noise would leave a slow process near one state.
+    """
+    spaces = task.spaces
+    with sampling(task, run.budget, task.open, EXPLORING_ENVS, run.draw_seed()) as collector:
+        envs = collector.simulator.size
+        exploration = Exploration(spaces.actions, envs, task.max_steps, "pink", 0.0)
+
+        def act(obs: np.ndarray, starting: np.ndarray) -> np.ndarray:
+            if spaces.discrete:
+                return random_actions(spaces, run.rng, obs)
+            return exploration.uniform(run.rng, starting)
+
+        steps = _as_rows(collector.collect(act, max(count // envs, 1)))
+    run.budget.spent_steps += len(steps.obs)
+    return steps
+
+
+def _as_rows(rollout: Step) -> Step:
+    return rollout.map(lambda field: field.reshape(-1, *field.shape[2:]))._replace(reward=None)
 
 
 @contextmanager

@@ -107,17 +107,19 @@ class BehaviourCloning(Cloning):
             return self.replay_sampler(buffer, spec, min(UPDATES_PER_ROUND // cost, length), size)
 
         stage = Stage("clone", self, sampler(steps), length=length, budgeted=budgeted, share=share)
+        start = self.with_action_scaling(self.init(spec, run.rng), steps.action)
+        if penalty_factor is not None:
+            inner = start.inner._replace(penalty_factor=np.float32(penalty_factor))
+            start = start._replace(inner=inner)
+        state = TrainingState(observations, start)
         if held_out is not None:
             # A new sampler for each validation, so that a recurrent one starts from the same place.
             def loss(state: TrainingState) -> float:
                 return self._validation_loss(state, sampler(held_out))
 
-            stage = replace(stage, early_stopping=EarlyStopping(loss, patience, spec.recurrent))
-        start = self.with_action_scaling(self.init(spec, run.rng), steps.action)
-        if penalty_factor is not None:
-            inner = start.inner._replace(penalty_factor=np.float32(penalty_factor))
-            start = start._replace(inner=inner)
-        return policy_of(self, run_stage(run, stage, TrainingState(observations, start)))
+            stopping = EarlyStopping(loss, patience, spec.recurrent, initial_error=loss(state))
+            stage = replace(stage, early_stopping=stopping)
+        return policy_of(self, run_stage(run, stage, state))
 
     def _validation_loss(self, state: TrainingState, sampler: Sampler) -> float:
         """The mean loss over a training round at progress 1, where the learning rate is zero.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from sojourn.algorithms.imitation.adversarial import FITS_PER_ROUND, Adversarial
 from sojourn.algorithms.imitation.bc import BehaviourCloning
 from sojourn.algorithms.imitation.bco import WithInverseDynamics, WithInverseDynamicsState
+from sojourn.algorithms.imitation.inferred_actions import infer_actions
 from sojourn.algorithms.imitation.matching import MatchingContext, prepare_matching, thinned
 from sojourn.algorithms.imitation.problem import ImitationProblem
 from sojourn.algorithms.imitation.solved_actions import (
@@ -17,14 +18,14 @@ from sojourn.algorithms.imitation.solved_actions import (
 )
 from sojourn.core import Capabilities, discount, register, setting
 from sojourn.estimators.discriminator import Discriminator, Shaped
-from sojourn.estimators.inverse_dynamics import InverseModel
+from sojourn.estimators.inverse_dynamics import InverseModel, InverseState
 from sojourn.learners import FinetunePPO
 from sojourn.learners.anchored import Anchored
 from sojourn.mdp import Step
 from sojourn.training.early_stopping import FAR_DISTANCE
 from sojourn.training.run import Run
 
-RECORDED_PENALTIES, SOLVED_PENALTIES = (1, 1, 3), (3, 1, 6)
+RECORDED_PENALTIES, SOLVED_PENALTIES, INFERRED_PENALTIES = (1, 1, 3), (3, 1, 6), (1, 3)
 """Factors on `cloning.weight_penalty`, each for one clone. The best one depends on the task, and
 tends to be higher for solved actions, which are noisy."""
 CLONE_ADVANTAGE = 0.03
@@ -62,10 +63,10 @@ class Match:
     `shaping` times the closeness of s' to the demonstrations in their discriminative features:
 
     1. Clone the recorded actions. If there are none, or their clone is far from the
-       demonstrations, solve for actions in the physics and clone those.
+       demonstrations, clone actions that are solved for in the physics, or else inferred by the
+       inverse dynamics model `inverse`.
     2. Train `learner`, which is SAC on r with a cloning loss. It continues from a clone that is
-       near the demonstrations, and otherwise starts afresh. Actions that are still unknown come
-       from the inverse dynamics model `inverse`.
+       near the demonstrations, and otherwise starts afresh. `inverse` goes on learning meanwhile.
     3. Where the observations hold the MuJoCo state, steps are cheap, so `adapter`, which is PPO on
        r alone, takes its place unless the clone falls at once.
 
@@ -81,6 +82,7 @@ class Match:
     discriminator: Discriminator = Discriminator("ss")
     shaping: float = setting(5.0, "Weight of the reward for closeness in discriminative features.")
     inverse: InverseModel = InverseModel()
+    exploration_steps: int = setting(8000, "Random steps that `inverse` is first fitted to.")
     solver_passes: int = setting(6, "Most iterations of the action solver; 0 turns it off.")
     adapter: AdapterPPO = AdapterPPO()
     adapts: bool = setting(True, "Fine-tune a clone of solved actions by `adapter`, not `learner`.")
@@ -93,6 +95,7 @@ class Match:
         "discriminator.",
         "shaping",
         "inverse.",
+        "exploration_steps",
         "adapter.",
         "adapts",
         "solver_passes",
@@ -117,15 +120,24 @@ class Match:
         if has_actions:
             training_set, held_out = self.cloning.split(run, problem.demos)
             matching = self._clone(run, matching, RECORDED_PENALTIES, training_set.steps, held_out)
-        solved = None
         # A clone that is far off may have actions that were recorded under other dynamics.
-        if not has_actions or _is_beyond(run, FAR_DISTANCE):
-            solved = solve_actions(run, matching, self.solver_passes)
-        if solved is None:
-            matching.evaluator.favour_best(CLONE_ADVANTAGE * has_actions)
+        if has_actions and not _is_beyond(run, FAR_DISTANCE):
+            matching.evaluator.favour_best(CLONE_ADVANTAGE)
             self._train_off_policy(run, matching, self.learner, self.discriminator)
-        else:
+        elif (solved := solve_actions(run, matching, self.solver_passes)) is not None:
             self._train_on_solved(run, matching, solved)
+        else:
+            self._train_on_inferred(run, matching)
+
+    def _train_on_inferred(self, run: Run, matching: MatchingContext) -> None:
+        inferred, model = infer_actions(run, matching, self.inverse, self.exploration_steps), None
+        if inferred is not None:
+            steps, model = inferred
+            labelled = self._clone(run, matching._replace(target=steps), INFERRED_PENALTIES, steps)
+            matching = labelled._replace(target=matching.target)
+            if not _is_beyond(run, FINE_TUNABLE):  # so any recorded actions do worse here
+                matching = matching._replace(target=steps._replace(action=None))
+        self._train_off_policy(run, matching, self.learner, self.discriminator, inverse=model)
 
     def _train_on_solved(self, run: Run, matching: MatchingContext, solved: Solved) -> None:
         # From here on the discriminator sees only the solved transitions; the evaluator keeps all.
@@ -167,6 +179,7 @@ class Match:
         learner: Anchored,
         discriminator: Discriminator,
         starts: StartStates | None = None,
+        inverse: InverseState | None = None,
     ) -> None:
         if not run.has_time(SECONDS_TO_MATCH):
             return
@@ -181,7 +194,7 @@ class Match:
         wrapper = None
         if matching.target.action is None:
             wrapper = WithInverseDynamics(method, self.inverse)
-            inverse = self.inverse.init(matching.feature_spec, run.rng)
+            inverse = inverse or self.inverse.init(matching.feature_spec, run.rng)
             state = WithInverseDynamicsState(state, inverse)
         method.train_adversarial(run, matching, state, wrapper)
 
