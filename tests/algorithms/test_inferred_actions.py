@@ -4,14 +4,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
 
 import sojourn
 from benchmarks import processes
 from sojourn.estimators.features import FeatureSpec
 from sojourn.estimators.inverse_dynamics import InverseModel
-from sojourn.mdp import Spaces, Step
-from tests.toys import corridor, metrics, recording, score, seek, seek_discretely
+from sojourn.mdp import Step
+from tests.toys import corridor, metrics, plain_spaces, recording, score, seek, seek_discretely
 
 pytestmark = pytest.mark.usefixtures("coarse_distance")
 
@@ -57,8 +56,7 @@ def test_sensor_noise_does_not_shrink_the_inferred_actions(seed):
     obs, noise = rng.normal(size=(2, 8000, 1)).astype(np.float32)
     action, ends = rng.uniform(-1, 1, obs.shape).astype(np.float32), np.zeros(len(obs), bool)
     steps = Step(obs, action, None, obs + action + 0.28 * noise, ends, ends)
-    spaces = Spaces.of(Box(-np.inf, np.inf, (1,)), Box(-1, 1, (1,)))
-    inverse = InverseModel()
-    state = inverse.pretrain(inverse.init(FeatureSpec(spaces, steps), rng), steps, rng, np.inf)
+    inverse, feature_spec = InverseModel(), FeatureSpec(plain_spaces(1), steps)
+    state = inverse.pretrain(inverse.init(feature_spec, rng), steps, rng, np.inf)
     inferred = inverse.label(state, steps).action
     assert np.polyfit(action[:, 0], inferred[:, 0], 1)[0] == pytest.approx(1, abs=0.05)
