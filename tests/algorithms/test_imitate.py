@@ -138,6 +138,18 @@ def test_with_actions_match_never_ends_further_away_than_its_clone(seed):
     assert score(run) > 0.98
 
 
+def test_fine_tuning_a_confident_discrete_clone_keeps_the_values_bounded(seed):
+    """It is far below the target entropy. A reward of at most about 6 is worth at most 600."""
+    env = partial(corridor, discrete=True)
+    run = imitate(recording(seek_discretely, env), env, states_only=False, steps=16_000, seed=seed)
+    assert max(abs(row["value"]) for row in metrics(run) if "value" in row) < 600
+
+
+def test_a_policy_is_saved_even_if_there_is_no_time_for_any_stage(monkeypatch):
+    monkeypatch.setattr("sojourn.training.run.Run.has_time", lambda *_: False)
+    assert imitate(recording(), steps=300).policy([0.0, 7.0]).shape == (1,)
+
+
 def test_with_no_budget_it_stops_when_the_distance_stops_falling(seed):
     run = imitate(recording(), steps=None, seed=seed)
     assert score(run) > 0.95

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ import sojourn
 from benchmarks.failures import arm
 from sojourn.algorithms.sim2real.method import check_grounding
 from sojourn.cli.main import main
+from sojourn.estimators.demonstration_distance import DemonstrationDistance
 from tests.breaking import SMALL_PPO
 from tests.toys import corridor, recording
 
@@ -46,6 +48,32 @@ def test_imitation_is_checked_by_return_or_else_by_distance_or_else_by_actions(o
     good = clone(data, **options)
     assert (failures(good), [check.name for check in good.checks]) == ([], [name])
     assert failures(clone(shuffled(data), **options)) == [name]
+
+
+class NeverSucceeds(gymnasium.Wrapper):
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, {"is_success": False}
+
+
+@pytest.mark.parametrize(("bonus", "outcomes"), [(-0.05, [True]), (0.05, [True, None])])
+def test_no_success_is_excused_only_by_a_return_as_high_as_the_demonstrations(bonus, outcomes):
+    def env():
+        return NeverSucceeds(corridor(far=True))
+
+    data = recording(env=env)
+    run = clone(data | {"rewards": data["rewards"] + bonus}, env)
+    assert [check.passed for check in run.checks] == outcomes
+
+
+def test_a_higher_return_does_not_verify_a_policy_that_is_little_closer(monkeypatch):
+    def distance(self, episodes):
+        is_constant = np.ptp(episodes[0].action) == 0
+        return 0.99 if is_constant else 0.9
+
+    monkeypatch.setattr(DemonstrationDistance, "__call__", distance)
+    run = clone(recording(), corridor, reward="none")
+    assert [check.passed for check in run.checks] == [None]
 
 
 def test_a_low_success_rate_fails_the_run_but_the_exit_status_is_zero(capsys):

@@ -31,8 +31,8 @@ from sojourn.training.run import Run
 MIN_SUCCESS_RATE, SOLVED_RATE = 0.5, 0.9
 """The success rate that passes, and the one from which a run need not improve on `--init`."""
 MIN_SCORE, EXPERT_SCORE = 0.5, 0.8
-"""The normalised return that passes, and the one from which the success flag is not checked. The
-constant policy scores 0, and the demonstrations 1."""
+"""The normalised return that passes, and the one from which the success flag cannot fail a run.
+The constant policy scores 0, and the demonstrations 1."""
 MIN_R2, GOOD_R2 = 0.05, 0.25
 """A clone fails below the first R² of its actions, and passes from the second. Between them there
 is no verdict, since the rest of the variance may be the log's own noise."""
@@ -137,8 +137,11 @@ def check_imitation(
         others = f"the demonstrations earn {expert:.5g} and {BASELINE} {floor:.5g}"
         finding = f"It earns {own:.5g}, where {others}."
         yield Check("the demonstrations' return", score >= MIN_SCORE, finding)
-        if score < EXPERT_SCORE:  # otherwise the demonstrations may seldom succeed themselves
+        if score < EXPERT_SCORE:
             yield from success
+        elif success and not success[0].passed and returns.data.exceeds(returns.policy):
+            finding = f"{success[0].finding} The demonstrations may seldom succeed either."
+            yield Check(success[0].name, None, finding)
     elif success:
         yield from success
     elif run.evaluator.name == "distance":
@@ -213,12 +216,15 @@ def _check_distance(recording: Recording, run: Run, baseline: Sequence[Episode])
     distance, baseline_distance = run.evaluator.loss(run.episodes), run.evaluator.loss(baseline)
     own, floor = _mean_return(run.episodes), _mean_return(baseline)
     far = distance > max(FAR_DISTANCE, baseline_distance / 2)
-    no_better = distance > MAX_DISTANCE_RATIO * baseline_distance and not own.exceeds(floor)
+    no_closer = distance > MAX_DISTANCE_RATIO * baseline_distance
+    no_better = no_closer and not own.exceeds(floor)
     distances = f"{distance:.3g}, and that of {BASELINE} {baseline_distance:.3g}"
     finding = f"Its distance from the demonstrations is {distances}."
     if no_better and not far and own == floor:
         # Where noise moves the state more than actions do, even the demonstrator is no closer.
         return Check(name, None, f"{finding} The task has no reward that tells the two apart.")
+    if no_closer and not (far or no_better or run.evaluator.is_near_floor):
+        return Check(name, None, f"{finding} It earns more than that policy, but is little closer.")
     return Check(name, not (far or no_better), finding)
 
 

@@ -17,6 +17,8 @@ FIRST_ENTROPY, FINAL_ENTROPY = -0.5, -1.0
 """Target entropies for each continuous action. A uniform action's is 0.69."""
 ENTROPY_UPDATES = 15_000
 """The time constant with which the target falls from the first to the final one."""
+MAX_TEMPERATURE = 0.1
+"""The bonus is relative to the values and also adds to them, so a large one makes them diverge."""
 
 
 @register("train", "n-step-sac")
@@ -36,8 +38,8 @@ class NStepSAC(SAC):
 
     Departures: as `sac`; 2-step returns, with no off-policy correction and with the entropy bonus
     of the last step only; the actor has RMS normalisation, and learns at every second update; the
-    target entropy and the discount are annealed; one critic where random actions terminate no
-    episode, as in Lee et al. 2025.
+    target entropy and the discount are annealed; the temperature is capped; one critic where
+    random actions terminate no episode, as in Lee et al. 2025.
     """
 
     learning_rate: float = setting(2e-3, "Adam's learning rate.")
@@ -87,7 +89,9 @@ class NStepSAC(SAC):
         remaining = jnp.exp(-state.critics.train_state.updates / ENTROPY_UPDATES)
         target = FINAL_ENTROPY + (FIRST_ENTROPY - FINAL_ENTROPY) * remaining
         backup = n_step(batch.steps, self.annealed_gamma(context))
-        rule = EntropyRule(target, relative=True)
+        rule = EntropyRule(
+            target, relative=True, max_temperature=max(MAX_TEMPERATURE, self.temperature)
+        )
         return sac_update(
             self,
             state,

@@ -42,6 +42,7 @@ class EntropyRule(NamedTuple):
     """Whether the bonus is in the critics' targets, and not only in the actor's loss."""
     relative: bool = False
     """Whether the temperature is in units of `Critics.scale`, and not of the reward."""
+    max_temperature: float = math.inf
 
 
 PAPERS_RULE = EntropyRule()
@@ -111,7 +112,11 @@ def sac_update(
     def update_actor() -> SACState:
         updated, entropy = state.actor.apply_gradients(actor_loss, rate * context.lr_scale)
         target = target_entropy(actor, backup.obs, entropy_rule)
-        log_alpha = update_temperature(state.log_temperature, entropy, target, rate)
+        # A discrete warm start is far below the target, and cannot follow until it is released.
+        alpha_rate = rate * context.lr_scale if spaces.discrete else rate
+        log_alpha = update_temperature(state.log_temperature, entropy, target, alpha_rate)
+        capped = jnp.minimum(log_alpha.model, math.log(entropy_rule.max_temperature))
+        log_alpha = log_alpha._replace(model=capped)
         return SACState(updated, critics, log_alpha)
 
     metrics |= {"entropy": entropy.mean(), "temperature": alpha}

@@ -181,7 +181,7 @@ class Match:
         starts: StartStates | None = None,
         inverse: InverseState | None = None,
     ) -> None:
-        if not run.has_time(SECONDS_TO_MATCH):
+        if matching.clone is not None and not run.has_time(SECONDS_TO_MATCH):
             return
         fine_tunes = not _is_beyond(run, FINE_TUNABLE)
         if fine_tunes:  # which is slow, in order to lose nothing

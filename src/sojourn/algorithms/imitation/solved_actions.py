@@ -113,7 +113,7 @@ def _solve(run: Run, matching: MatchingContext, passes: int) -> dict[str, Any] |
         _check_has_twin(task)
         if count < min(available, MIN_SOLVED):
             needed = round(row_cost * min(available, MIN_SOLVED) / BUDGET_SHARE)
-            raise NoTwinError(f"that takes a MuJoCo task, and --steps {needed:,} or more")
+            raise NoTwinError(f"{TOO_SMALL} (in a MuJoCo task, use --steps {needed:,} or more)")
         if (physics := find_resettable_physics(task, cores())) is not None:
             return _solve_together(run, matching, physics, count, passes)
         return _track(run, matching, count)
@@ -163,7 +163,6 @@ def _track(run: Run, matching: MatchingContext, count: int) -> dict[str, Any]:
             raise NoTwinError(TOO_SMALL) from error
         except TrainingError as error:
             raise NoTwinError(f"a copy of the environment failed ({error})") from error
-    run.note(f"A copy of the simulator follows the demonstrations for {len(found):,} steps.")
     residual = float(np.mean([step.residual for step in found.values()]))
     run.log("solve", {"residual": residual})
     actions = {row: step.action for row, step in found.items()} | resting
@@ -213,6 +212,7 @@ def _follow(
         raise NoTwinError(f"a copy follows only {len(found) / attempted:.0%} of the recorded steps")
     if attempted < min(MIN_EPISODE_STEPS, count) and is_spent():
         raise NoTwinError(TOO_SMALL)
+    run.note(f"A copy of the simulator follows {len(found):,} of the {attempted:,} steps tried.")
     return found, resting
 
 
