@@ -21,7 +21,7 @@ from benchmarks.ranking import METHOD, RANKING_COLUMNS, ranking
 from benchmarks.runner import benchmark, main
 
 RECORDINGS = {
-    "opolo/humanoid": ("Humanoid-v4", 5087, 720),
+    "opolo/humanoid": ("Humanoid-v4", 5087, 840),
     "dm_control/walker_walk": ("dm_control/walker-walk-v0", 992, 240),
     "dm_control/cheetah_run": ("dm_control/cheetah-run-v0", 878, 240),
     "opolo/hopper": ("Hopper-v4", 3590, 60),
