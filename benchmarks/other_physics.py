@@ -13,8 +13,7 @@ from benchmarks.runner import benchmark, main
 TASKS = ("Hopper", "Walker2d", "HalfCheetah", "Ant")
 CHANGES = GRAVITY, DENSITY, FRICTION = ("gravity=0.5", "density=2", "joint_friction=3")
 SECONDS, MATCH_SECONDS, LONGER_SECONDS = 60, 120, 240
-GOOD_SCORE = 0.85
-"""Below it, PPO on the true reward shows what the changed body can reach."""
+EPISODES, MATCH_EPISODES = 5, 20
 METHODS = {
     "`i2l`": "--method i2l",
     "`gaifo`": "--method gaifo",
@@ -48,18 +47,18 @@ def six_motor_hopper():
     return TransformAction(make("Hopper-v4"), lambda pull: pull[:3] - pull[3:], space)
 
 
-def score(policy, task, change, env=None):
+def score(policy, task, change, env=None, episodes=EPISODES):
     """As a fraction of the recording's return, in Gymnasium's own environment."""
     name, factor = change.split("=")
     options = {"dynamics": {name: float(factor)}, "simulator": "gymnasium", "seed": TEST_SEED}
-    found = sojourn.evaluate(policy, env or f"{task}-v4", episodes=5, **options)
+    found = sojourn.evaluate(policy, env or f"{task}-v4", episodes=episodes, **options)
     return found.mean_return / expert_return(task)
 
 
-def learn(task, change, *words, env=None, seconds=SECONDS):
+def learn(task, change, *words, env=None, seconds=SECONDS, episodes=EPISODES):
     """The run of a command under the changed dynamics, and its score."""
     done = run(*words, "--env", env or f"{task}-v4", "--dynamics", change, "--seconds", seconds)
-    return done, score(done.policy, task, change, env)
+    return done, score(done.policy, task, change, env, episodes)
 
 
 def imitate(task, change, flags, **options):
@@ -82,13 +81,15 @@ def compare(task, change):
     parallel=True,
 )
 def match(task, change):
-    done, matched = imitate(task, change, "--states-only", seconds=MATCH_SECONDS)
-    if matched >= GOOD_SCORE:
-        return matched, None, None
+    """The reference is PPO on the true reward, from the best seed's policy."""
+    options = {"seconds": MATCH_SECONDS, "episodes": MATCH_EPISODES}
+    results = [imitate(task, change, f"--states-only --seed {seed}", **options) for seed in SEEDS]
+    runs, scores = zip(*results, strict=True)
+    best = runs[np.argmax(scores)]
     # Five times the default learning rate undoes the reduction that comes with --init.
-    words = "train", "--method", "ppo", "--init", done.folder, "--settings", "learning_rate=3e-3"
-    _, reference = learn(task, change, *words, seconds=MATCH_SECONDS)
-    return matched, reference, matched / reference
+    words = "train", "--method", "ppo", "--init", best.folder, "--settings", "learning_rate=3e-3"
+    _, reference = learn(task, change, *words, **options)
+    return scores, reference, np.median(scores) / reference
 
 
 @benchmark(

@@ -22,15 +22,15 @@ from benchmarks.runner import benchmark, main
 
 RECORDINGS = {
     "opolo/humanoid": ("Humanoid-v4", 5087, 840),
-    "dm_control/walker_walk": ("dm_control/walker-walk-v0", 992, 240),
-    "dm_control/cheetah_run": ("dm_control/cheetah-run-v0", 878, 240),
+    "dm_control/walker_walk": ("dm_control/walker-walk-v0", 992, 130),
+    "dm_control/cheetah_run": ("dm_control/cheetah-run-v0", 878, 130),
     "opolo/hopper": ("Hopper-v4", 3590, 60),
     "opolo/halfcheetah": ("HalfCheetah-v4", 7560, 60),
 }
 """Each recording's environment, mean return and budget in seconds."""
 HELD_OUT_BODIES = {"finger-spin": 150_000, "quadruped-walk": 400_000}
 """dm_control tasks on which no default was tuned, and the steps that train an expert for each."""
-BODY_SECONDS, PROCESS_SECONDS = 180, 20
+BODY_SECONDS, PROCESS_SECONDS = 130, 20
 FETCH = "sojourn/FetchPickAndPlace-v0"
 ARM_SECONDS = {"states": 120, "actions": 60}
 ARM_EPISODES = 30
