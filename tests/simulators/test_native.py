@@ -349,6 +349,19 @@ def test_a_share_of_the_episodes_start_at_a_given_observation_and_are_short(simu
     assert not np.isclose(task.open(20).reset(0), obs).all(1).any()
 
 
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "MountainCarContinuous-v0"])
+def test_short_episodes_take_half_of_the_steps(name):
+    task, size = task_of(name), 200
+    batch = task.with_short_episodes().open(size)
+    batch.reset(0)
+    idle = np.zeros((size, task.spaces.actions.size), np.float32)
+    truncated = np.array([batch.step(idle).truncated for _ in range(MAX_STEPS)])
+    assert not truncated[:-1].any()
+    short = truncated[-1].sum()
+    share_of_steps = short * MAX_STEPS / (short * MAX_STEPS + (size - short) * task.max_steps)
+    assert 0.35 < share_of_steps < 0.7
+
+
 @pytest.mark.parametrize(
     ("name", "kept", "derived"),
     [("Humanoid-v4", 45, 331), ("Ant-v5", 27, 78), ("Hopper-v5", 11, 0), ("Reacher-v5", 10, 0)],

@@ -1,4 +1,7 @@
-"""Starting episodes at demonstrated states (reference state initialisation, Peng et al. 2018)."""
+"""Short training episodes, from ordinary resets or from demonstrated states.
+
+The latter is reference state initialisation (Peng et al. 2018).
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,39 +13,44 @@ import numpy as np
 from sojourn.simulators.twin import State, Twin, find_data
 
 MAX_STEPS = 100
-"""Such an episode is truncated here, since by then it has left the demonstration or finished it."""
+"""A short episode is truncated here, since by then its start has little effect."""
 
 
 class Starts(NamedTuple):
-    """An episode starts, with probability `share`, at one of the (state, observation) `pairs`."""
+    """An episode is short with probability `share`.
+
+    It then starts at one of the (state, observation) `pairs`, if there are any.
+    """
 
     pairs: Sequence[tuple[State, Any]]
     share: float
 
-    def draw(self, rng: np.random.Generator) -> tuple[State, Any] | None:
-        if rng.random() >= self.share:
-            return None
+    def is_short(self, rng: np.random.Generator) -> bool:
+        return rng.random() < self.share
+
+    def draw(self, rng: np.random.Generator) -> tuple[State, Any]:
         return self.pairs[int(rng.integers(len(self.pairs)))]
 
 
 class DemonstrationStarts(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Applies `Starts` to any MuJoCo environment. `NativeSimulator` does so for itself."""
+    """Applies `Starts`, whose `pairs` need MuJoCo. `NativeSimulator` does so for itself."""
 
     def __init__(self, env: Any, starts: Starts) -> None:
         super().__init__(env)
         self._starts, self._rng = starts, np.random.default_rng(0)
         self._steps_left = math.inf
-        env.reset(seed=0)
-        self._twin = Twin(env, find_data(env, lambda: env.step(env.action_space.sample())))
+        if starts.pairs:
+            env.reset(seed=0)
+            self._twin = Twin(env, find_data(env, lambda: env.step(env.action_space.sample())))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])
-        self._steps_left = math.inf
-        if start := self._starts.draw(self._rng):
-            self._steps_left = MAX_STEPS
-            state, obs = start
+        is_short = self._starts.is_short(self._rng)
+        self._steps_left = MAX_STEPS if is_short else math.inf
+        if is_short and self._starts.pairs:
+            state, obs = self._starts.draw(self._rng)
             self._twin.set_state(state)
         return obs, info
 

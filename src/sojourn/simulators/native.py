@@ -83,11 +83,14 @@ class NativeSimulator:
 
         They are drawn in Gymnasium's order, so that equal seeds give equal episodes.
         """
-        if self._starts and (start := self._starts.draw(rng)):
-            state, _ = start
-            return state[QPOS], state[QVEL], max(self._max_steps - MAX_STEPS, 0)
+        elapsed = 0
+        if self._starts and self._starts.is_short(rng):
+            elapsed = max(self._max_steps - MAX_STEPS, 0)
+            if self._starts.pairs:
+                state, _ = self._starts.draw(rng)
+                return state[QPOS], state[QVEL], elapsed
         qpos, qvel, scale = self._env.init_qpos, self._env.init_qvel, self._task.reset_noise
         qpos = qpos + rng.uniform(-scale, scale, len(qpos))
         if self._task.normal_velocity_noise:
-            return qpos, qvel + scale * rng.standard_normal(len(qvel)), 0
-        return qpos, qvel + rng.uniform(-scale, scale, len(qvel)), 0
+            return qpos, qvel + scale * rng.standard_normal(len(qvel)), elapsed
+        return qpos, qvel + rng.uniform(-scale, scale, len(qvel)), elapsed

@@ -19,7 +19,7 @@ from sojourn.mdp import Spaces, gymnasium_spaces
 from sojourn.mdp.spaces import with_info_mask
 from sojourn.simulators import action_delay
 from sojourn.simulators.batched_tasks import BatchedMujocoTask
-from sojourn.simulators.demonstration_starts import DemonstrationStarts, Starts
+from sojourn.simulators.demonstration_starts import MAX_STEPS, DemonstrationStarts, Starts
 from sojourn.simulators.dynamics import Dynamics, model_of
 from sojourn.simulators.factory import SMAX, EnvFactory, TeamEnvironmentError
 from sojourn.simulators.failures import checked_reset, env_errors
@@ -129,9 +129,17 @@ class Task:
         """A copy that starts a `share` of its episodes at these (state, encoded observation)."""
         if not (starts and share):
             return self
-        task, decode = copy(self), self.spaces.observations.decode
+        decode = self.spaces.observations.decode
+        return self._with(Starts([(state, decode(obs)) for state, obs in starts], share))
+
+    def with_short_episodes(self) -> "Task":
+        """A copy that spends half of its steps in short episodes, from the ordinary starts."""
+        return self._with(Starts([], self.max_steps / (self.max_steps + MAX_STEPS)))
+
+    def _with(self, starts: Starts) -> "Task":
+        task = copy(self)
         task.native = self.native  # the check against Gymnasium needs the ordinary starts
-        task._starts = Starts([(state, decode(obs)) for state, obs in starts], share)
+        task._starts = starts
         return task
 
     @property

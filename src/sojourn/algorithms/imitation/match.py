@@ -186,9 +186,11 @@ class Match:
         fine_tunes = not _is_beyond(run, FINE_TUNABLE)
         if fine_tunes:  # which is slow, in order to lose nothing
             matching = _from_best(run, matching)
-        # A new policy that cannot fall learns faster from the ordinary starts.
         if fine_tunes or matching.feature_spec.typical.terminated.any():
             matching = self._with_starts(run, matching, starts)
+        else:
+            # With nothing to end an episode, a policy would seldom practise how to start or get up.
+            matching = matching._replace(task=matching.task.with_short_episodes())
         method = Adversarial(learner, Shaped(discriminator, self.shaping))
         state: Any = method.init(matching, run.rng)
         wrapper = None
