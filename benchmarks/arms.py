@@ -8,9 +8,10 @@ import warnings
 import gymnasium
 import numpy as np
 
-TUNED = ("pick-place", "bin-picking", "basketball", "drawer-open", "push", "button-press")
-HELD_OUT = ("shelf-place", "box-close", "door-open")
-"""No default was tuned on these. The first two lift, as do the first three of `TUNED`."""
+TUNED = ("pick-place", "bin-picking", "basketball", "box-close")
+TUNED += ("drawer-open", "push", "button-press")
+HELD_OUT = ("shelf-place", "assembly", "door-open")
+"""No default was tuned on these. The first two lift, as do the first four of `TUNED`."""
 
 
 class MetaWorldProtocol(gymnasium.Wrapper):

@@ -76,9 +76,9 @@ def spaces_of(env):
     return gymnasium_spaces.convert(env.observation_space, env.action_space)
 
 
-def tracked_episode(make):
+def tracked_episode(make, recorded_in=None):
     """A new tracker's steps along an episode that no reset of its own starts, and the episode."""
-    env, time = make(), np.arange(30)[:, None]
+    env, time = (recorded_in or make)(), np.arange(30)[:, None]
     actions = 0.3 * np.sin(0.4 * time + [0, 2])
     obs = np.float32([env.reset(seed=999)[0], *(env.step(action)[0] for action in actions)])
     last = time[:, 0] == 29
@@ -93,6 +93,32 @@ def test_the_actions_are_recovered(sees, error):
     tracked, steps = tracked_episode(partial(arm, sees=sees))
     assert np.array([step.action for step in tracked]) == pytest.approx(steps.action, abs=error)
     assert max(step.residual for step in tracked) < 0.4
+
+
+class BrushingArm(Arm):
+    """Its fourth step brushes an object, which is the last observation."""
+
+    def __init__(self, slip=0.0):
+        self.slip = slip
+        super().__init__(sees="angles")
+
+    def reset(self, **options):
+        self.elapsed, self.object = 0, 0.0
+        return super().reset(**options)
+
+    def observe(self):
+        return np.append(super().observe(), self.object)
+
+    def step(self, action):
+        self.elapsed += 1
+        if self.elapsed == 4:
+            self.object += 0.003 * float(action[0]) + self.slip
+        return super().step(action)
+
+
+def test_actions_are_not_distorted_to_chase_an_object_that_is_seldom_touched():
+    tracked, steps = tracked_episode(BrushingArm, recorded_in=partial(BrushingArm, slip=0.003))
+    assert np.array([step.action for step in tracked]) == pytest.approx(steps.action, abs=0.1)
 
 
 def test_a_recording_that_is_disturbed_after_the_trial_is_still_followed():

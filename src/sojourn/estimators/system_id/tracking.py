@@ -29,7 +29,7 @@ second residual, a lookahead of this many steps is tried."""
 MIN_SCALE = 1e-3
 """A millimetre or a milliradian, below which an observation's changes are the solver's jitter."""
 MIN_RESPONSE = 0.02
-"""Actions are inferred from the observations that they move by at least this, in one step."""
+"""Actions are inferred from the observations that they move by at least this in most steps."""
 
 
 class _Strategy(NamedTuple):
@@ -107,7 +107,7 @@ class Tracker:
             self._twin.restore(self._snapshot)
             changes.append(self._step(action) - opposite)
         response = np.sqrt(np.mean(np.square(changes), 0))
-        responds = response > MIN_RESPONSE * self._scale
+        responds = np.median(np.abs(changes), 0) > MIN_RESPONSE * self._scale
         if not responds.any():
             raise NoTwinError("an action does not show in the next observation")
         return responds / (response + 1e-12) / np.sqrt(responds.mean())
