@@ -6,7 +6,7 @@ Use one as `--env benchmarks.processes:two_tanks`.
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformAction
 
 
 class TwoTanks(gymnasium.Env):
@@ -35,8 +35,12 @@ class TwoTanks(gymnasium.Env):
         return self.state.copy(), -error, False, False, {}
 
 
-def two_tanks():
-    return TimeLimit(TwoTanks(), 240)
+def with_actuator(env, strength):
+    return TransformAction(env, lambda action: strength * np.clip(action, 0, env.action_space.high), None)
+
+
+def two_tanks(strength=1.0):
+    return TimeLimit(with_actuator(TwoTanks(), strength), 240)
 
 
 def two_tanks_expert(obs):
@@ -68,8 +72,8 @@ class Kiln(gymnasium.Env):
         return self.state.copy(), -abs(self.state[2] - set_point) / 100, False, False, {}
 
 
-def kiln():
-    return TimeLimit(Kiln(), 200)
+def kiln(strength=1.0):
+    return TimeLimit(with_actuator(Kiln(), strength), 200)
 
 
 def kiln_expert(obs):

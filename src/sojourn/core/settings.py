@@ -36,6 +36,16 @@ def colour(default: str | float) -> str | float:
     return setting(default, text, most=4, choices=("white", "pink", "red", "ou"))
 
 
+def preset() -> str:
+    """The setting that selects one of a method's `presets`."""
+    return setting("quick", "quick, or the paper's settings.", choices=("quick", "paper"))
+
+
+def prefixed(part: str, **settings: Any) -> dict[str, Any]:
+    """Settings of one part of a method, by their dotted names."""
+    return {f"{part}.{name}": value for name, value in settings.items()}
+
+
 def without_removed(recorded: Mapping[str, T]) -> dict[str, T]:
     """A run's recorded settings, less those that only earlier versions had."""
     removed = ("tether", "handover", "critic_head_start")

@@ -40,8 +40,8 @@ class HindsightSampler(Sampler):
     - Goals are drawn when a step is sampled, and no relabelled copies are stored.
     - All steps of an n-step window get the goal that was drawn for its first.
     - Idle steps, such as those in which an arm never moves its object, are sampled less often.
-    - Reaching g terminates if and only if the task has been seen to terminate on success. A
-      termination away from the desired goal is a failure, and stays terminal whatever g is.
+    - Reaching g terminates with `terminal_goals`, or once the task has been seen to terminate on
+      success. A termination away from the desired goal is a failure, and stays one whatever g is.
     """
 
     def __init__(
@@ -53,6 +53,8 @@ class HindsightSampler(Sampler):
         share: float,
         idle_weight: float,
         extend: Callable[["HindsightSampler", Batch, np.random.Generator], Batch],
+        *,
+        terminal_goals: bool = False,
     ) -> None:
         """`shape` is (updates in a round, n-step window, batch size).
 
@@ -64,7 +66,7 @@ class HindsightSampler(Sampler):
         super().__init__(buffer, updates, self._window * self._batch_size)
         self.goals, self.share = goals, share
         self._reached, self._idle_weight, self._extend = reached, idle_weight, extend
-        self._ends_on_success = False
+        self._ends_on_success = terminal_goals
         self._last = np.zeros(0, int)
         """For each row of the buffer, the serial of its episode's last step."""
 

@@ -1,6 +1,6 @@
 """Networks that score a policy's visitation against a target's, mostly to give it a reward.
 
-They are GAIL's discriminator, a Wasserstein critic, AIRL's discriminator and AIM's potential.
+They are GAIL's discriminator, a Wasserstein critic and AIRL's discriminator.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from sojourn.core import discount, setting
 from sojourn.estimators.discriminative_features import DiscriminativeFeatures
@@ -21,15 +22,14 @@ from sojourn.estimators.objectives import (
     logistic_loss,
     paired_scores,
 )
-from sojourn.mdp import Array, Goals, Metrics, Step
+from sojourn.mdp import Array, Metrics, Step
 from sojourn.mdp.step import checked_reward
 from sojourn.networks import MLP, TrainState
 from sojourn.networks.mlp import ACTIVATIONS
 
 CHANGE_WEIGHT = 0.5
 """The scale of s' - s relative to s. It is below 1 because exploration noise shows most there."""
-STATISTICS_RATE = 0.05
-"""The weight of the newest batch in the moving averages of `PotentialState`."""
+RMSPROP = optax.rmsprop(1.0, decay=0.99, eps_in_sqrt=False)
 
 
 class DiscriminatorState(NamedTuple):
@@ -146,8 +146,8 @@ class WassersteinCritic(Discriminator):
 
         W = max over 1-Lipschitz f of E_target[f(x)] - E_policy[f(x)]
 
-    I2L (Gangwani and Peng 2020) bounds f by clipping its weights. This uses a one-sided gradient
-    penalty, E[max(‖∇ₓf‖ - 1, 0)²], which leaves the estimate in the features' own units.
+    A one-sided gradient penalty, E[max(‖∇ₓf‖ - 1, 0)²], bounds f and leaves the estimate in the
+    features' own units.
     """
 
     view: str = setting("s", VIEW_HELP, choices=VIEWS)
@@ -163,6 +163,42 @@ class WassersteinCritic(Discriminator):
         # The penalty is soft, so the norms settle a little above 1, which inflates the gap.
         distance = gap / jnp.maximum(gradient_norm(gradients).mean(), 1)
         return self.penalty * penalty - gap, {"wasserstein": distance}
+
+
+@dataclass(frozen=True)
+class ClippedCritic(Discriminator):
+    """I2L's Wasserstein critic (Gangwani and Peng 2020), which clipped weights make Lipschitz.
+
+    RMSprop minimises E_policy[f] - E_target[f] + penalty (E_policy[max(-f, 0)] + E_target[the same]).
+    """
+
+    view: str = setting("s", VIEW_HELP, choices=VIEWS)
+    hidden: tuple[int, ...] = setting((64, 64, 64), "Widths of the hidden layers.", least=1)
+    learning_rate: float = setting(5e-5, "RMSprop's learning rate.")
+    penalty: float = setting(2.0, "Weight of a penalty on negative scores.")
+    clip: float = setting(0.05, "Bound on the size of each weight and bias.", least=1e-8)
+
+    def init(self, feature_spec: FeatureSpec, rng: np.random.Generator) -> DiscriminatorState:
+        view = View.create(self.view, feature_spec, CHANGE_WEIGHT)
+        network = MLP.create(rng, (view.width(feature_spec.typical), *self.hidden, 1), "tanh")
+        return DiscriminatorState(TrainState.start(self._clipped(network), RMSPROP), view)
+
+    def fit(
+        self, state: DiscriminatorState, policy_steps: Step, target_steps: Step, key: Array
+    ) -> tuple[DiscriminatorState, Metrics]:
+        state, metrics = super().fit(state, policy_steps, target_steps, key)
+        network = state.network._replace(model=self._clipped(state.network.model))
+        return state._replace(network=network), metrics
+
+    def loss(self, network: MLP, ours: Array, target: Array, key: Array) -> tuple[Array, Metrics]:
+        policy_score, target_score = paired_scores(network, ours, target)
+        gap = target_score.mean() - policy_score.mean()
+        negative = jnp.mean(jax.nn.relu(-policy_score) + jax.nn.relu(-target_score))
+        slope = gradient_norm(interpolated_gradients(network, ours, target, key)).max()
+        return self.penalty * negative - gap, {"wasserstein": gap / slope}
+
+    def _clipped(self, network: MLP) -> MLP:
+        return jax.tree.map(lambda each: each.clip(-self.clip, self.clip), network)
 
 
 class AIRLParameters(NamedTuple):
@@ -274,67 +310,3 @@ def _shaped_reward(
 def _group_lasso(gradients: Array, mask: Array) -> Array:
     """(Σⱼ RMS of ∂g/∂xⱼ)² over the rows in `mask`: least where g depends on few features."""
     return jnp.sum(jnp.sqrt(mask @ gradients**2 / jnp.maximum(mask.sum(), 1) + 1e-8)) ** 2
-
-
-class PotentialState(NamedTuple):
-    network: TrainState[MLP]
-    maximum: Array
-    std: Array
-    """Moving averages of a batch's largest potential and of its standard deviation."""
-
-
-@dataclass(frozen=True)
-class Potential:
-    """The potential f(s, g) of adversarial intrinsic motivation, AIM (Durugkar et al. 2021).
-
-    Over the policy's transitions towards a goal g, it minimises
-
-        E[f(s', g) - f(g, g)] + penalty E[max(|f(s', g) - f(s, g)| - step, 0)²]
-
-    This is the dual form of the Wasserstein-1 distance from the policy's visitation to the goal,
-    with distance measured in time steps. The penalty makes f Lipschitz along observed transitions
-    only, so f follows paths that exist, such as round a wall.
-
-    Departures: the penalty's weight is 100, not 10, and the first term is clipped below at
-    -farthest * step.
-    """
-
-    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
-    learning_rate: float = setting(1e-3, "Adam's learning rate.")
-    step: float = setting(0.1, "Lipschitz bound on the potential's change per step.", least=1e-8)
-    penalty: float = setting(100.0, "Weight of the squared violation of the Lipschitz bound.")
-    farthest: int = setting(100, "Distance to the goal, in steps, at which it is clipped.", least=1)
-    batch_size: int = setting(128, "Steps in a minibatch.", least=1)
-    memory: int = setting(5000, "Newest steps that stand for the policy's visitation.", least=1)
-
-    def init(self, goals: Goals, rng: np.random.Generator) -> PotentialState:
-        network = MLP.create(rng, (2 * goals.size, *self.hidden, 1), output_gain=0.1)
-        return PotentialState(TrainState.start(network), np.float32(0), np.float32(0))
-
-    def reward(self, state: PotentialState, goals: Goals, steps: Step) -> Array:
-        """(min(f(s', g) - maximum, 0) - step) / (2 (std + step)).
-
-        It is negative, or the policy would linger beside a goal that ends the episode.
-        """
-        potential = state.network.model(goals.both(steps.next_obs))[..., 0]
-        unscaled = jnp.minimum(potential - state.maximum, 0) - self.step
-        return unscaled / (2 * (state.std + self.step))
-
-    def fit(
-        self, state: PotentialState, goals: Goals, steps: Step, goal_obs: Array
-    ) -> tuple[PotentialState, Metrics]:
-        """One Adam step. `goal_obs` are the observations of `steps` with the goal achieved."""
-        inputs = goals.both(jnp.stack([steps.obs, steps.next_obs, goal_obs]))
-
-        def loss(network: MLP) -> tuple[Array, Array]:
-            before, after, at_goal = potentials = network(inputs)[..., 0]
-            violation = jnp.maximum(abs(after - before) - self.step, 0)
-            # Where no transition leads to the goal, as for a block at rest, only this bounds f.
-            clipped = jnp.maximum(after - at_goal, -self.farthest * self.step)
-            return jnp.mean(clipped + self.penalty * violation**2), potentials[1:]
-
-        network, potentials = state.network.apply_gradients(loss, self.learning_rate)
-        maximum = state.maximum + STATISTICS_RATE * (potentials.max() - state.maximum)
-        std = state.std + STATISTICS_RATE * (potentials.std() - state.std)
-        gap = (potentials[1] - potentials[0]).mean()
-        return PotentialState(network, maximum, std), {"potential_gap": gap}

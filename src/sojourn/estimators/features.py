@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from sojourn.estimators.discriminative_features import DiscriminativeFeatures
 from sojourn.mdp import Array, Spaces, Step, namespace
 from sojourn.mdp.spaces import Actions
 from sojourn.mdp.step import change_gain
+from sojourn.networks import MLP
 from sojourn.networks.module import module, static
 
 VIEWS = ("s", "sa", "ss", "sas")
@@ -69,6 +71,13 @@ class View:
     def state(self, obs: Array) -> Array:
         """The features of s alone."""
         return self._relative(self._compared(obs))
+
+    def folded(self, network: MLP) -> MLP:
+        """The network that gives the same output from this view without its relative features."""
+        if (matrix := self.relative_features) is None:
+            return network
+        others = np.eye(len(network.weights[0]) - matrix.shape[1], dtype=np.float32)
+        return network.after(block_diag(matrix, others))
 
     def _compared(self, obs: Array) -> Array:
         masked = obs if self.compared is None else obs * self.compared

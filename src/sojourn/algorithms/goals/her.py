@@ -14,11 +14,13 @@ import jax.numpy as jnp
 from sojourn.algorithms.goals import intrinsic_rewards
 from sojourn.algorithms.goals.problem import HINDSIGHT, TIME_PENALTY, GoalProblem, tuned_learner
 from sojourn.core import register, setting
+from sojourn.core.settings import prefixed, preset
 from sojourn.data.hindsight import HindsightSampler
 from sojourn.data.replay_buffer import ReplayBuffer
 from sojourn.estimators.features import FeatureSpec
 from sojourn.learners import LearnerState, UpdateContext
 from sojourn.learners.online import OffPolicyLearner
+from sojourn.learners.td3 import TD3
 from sojourn.maths.moments import RunningMeanStd
 from sojourn.mdp import Batch, Goals, Metrics
 from sojourn.mdp.step import checked_reward
@@ -38,6 +40,41 @@ TEST_EPISODES = 100
 """The episodes on which the saved policy's success rate is measured."""
 TEST_SHARE, MAX_TEST_SECONDS = 0.05, 8.0
 """The share of `--seconds` that is reserved for those episodes, and its limit."""
+AIM_PAPER = {"hindsight": 0.8, "idle_weight": 1.0, "bonus.fit_rate": 0.01, "bonus.goal_noise": 0.01}
+AIM_PAPER |= prefixed(
+    "bonus.potential",
+    hidden=(64,),
+    activation="tanh",
+    penalty=10.0,
+    farthest=10**6,
+    centring=0.0,
+    batch_size=256,
+    memory=2000,  # the authors' 10,000 rows hold five copies of each step
+)
+AIM_PAPER_TD3 = prefixed(
+    "learner",
+    hidden=(256,) * 3,
+    layer_norm=False,
+    normalise_critics=False,
+    critics=2,
+    costs_only=False,
+    n_step=1,
+    gamma=0.95,
+    batch_size=512,
+    updates_per_step=1.0,
+    learning_rate=1e-3,
+    policy_delay=4,
+    tau=0.05,
+    averaging=1.0,
+    target_noise=0.2,
+    noise=0.2,
+    colour="white",
+    cooling=0.0,
+    at_random=0.3,
+    saturated=1.1,
+    effort=0.0,
+)
+"""The authors' settings for FetchPush, FetchSlide and FetchPickAndPlace."""
 
 
 class HERState(NamedTuple):
@@ -71,6 +108,7 @@ class HER:
     idle_weight: float = setting(
         0.002, "Replay weight of steps near their episode's last achieved goal.", least=1e-6, most=1
     )
+    terminal_goals: bool = setting(False, "Reaching a goal is terminal, even if the task goes on.")
     learner: OffPolicyLearner = tuned_learner()
 
     ignores: ClassVar = ("learner.span",)
@@ -88,7 +126,14 @@ class HER:
         buffer, extend = ReplayBuffer(learner.capacity), self.bonus.extend
         shape = learner.updates_in_round(spec), learner.window, learner.batch_size
         sampler = HindsightSampler(
-            buffer, shape, goals, problem.reached, self.hindsight, self.idle_weight, extend
+            buffer,
+            shape,
+            goals,
+            problem.reached,
+            self.hindsight,
+            self.idle_weight,
+            extend,
+            terminal_goals=self.terminal_goals,
         )
         collector = open_collector(run, task, learner, warm_start=spec.start is not None)
         evaluator = open_evaluator(run, task, problem.failure, "failure", start=spec.start)
@@ -153,7 +198,8 @@ def _test_saved_policy(run: Run, problem: GoalProblem) -> ResultFields:
 
 
 @register("reach", "aim")
-def aim() -> HER:
+@dataclass(frozen=True)
+class AIM(HER):
     """Adversarial intrinsic motivation: HER on a learned time to goal.
 
         r = f(s', g) - max f, rescaled,    f maximises E_policy[f(g, g) - f(s', g)]
@@ -169,7 +215,15 @@ def aim() -> HER:
     one, and is fitted at every update of the learner, to the newest 5,000 steps; the noise on the
     goals is added after standardising; the discount is 0.98 or more, not 0.95.
     """
-    return HER(intrinsic_rewards.AIMReward(), task_reward=0.0)
+
+    bonus: intrinsic_rewards.IntrinsicReward = intrinsic_rewards.AIMReward()
+    task_reward: float = setting(0.0, "Weight of the sparse reward: -1 per step until the goal.")
+    terminal_goals: bool = setting(True, "Reaching a goal is terminal, even if the task goes on.")
+    preset: str = preset()
+
+    @property
+    def presets(self) -> dict[str, dict[str, Any]]:
+        return {"paper": AIM_PAPER | (AIM_PAPER_TD3 if isinstance(self.learner, TD3) else {})}
 
 
 @register("reach", "her-l2")

@@ -1,6 +1,7 @@
 """Intrinsic rewards for goal-conditioned RL: the public base class, and the built-in ones."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,12 @@ import numpy as np
 
 from sojourn.core import setting
 from sojourn.data.hindsight import HindsightSampler
-from sojourn.estimators.discriminator import Discriminator, Potential, PotentialState
+from sojourn.estimators.discriminator import Discriminator
 from sojourn.estimators.features import FeatureSpec
+from sojourn.estimators.potential import Potential, PotentialState
 from sojourn.mdp import Array, Batch, Goals, Metrics, Step
 from sojourn.networks import MLP, TrainState
 
-GOAL_NOISE = 0.01
-"""The standard deviation of the noise on AIM's goal states, in standardised units."""
 DISTANCE_BATCH_SIZE = 128
 """The pairs of goals in each update of `MCDistanceReward`."""
 RECENT_STEPS = 100_000
@@ -88,6 +88,8 @@ class AIMReward(IntrinsicReward):
     """AIM's reward: f(s', g) - max f, rescaled, where f is the learned `Potential`."""
 
     potential: Potential = Potential()
+    fit_rate: float = setting(1.0, "Potential updates for each update of the learner.", most=1)
+    goal_noise: float = setting(0.0, "Standard deviation of the goal states, in the task's units.")
 
     def init(self, goals: Goals, feature_spec: FeatureSpec, rng: np.random.Generator) -> Any:
         return self.potential.init(goals, rng)
@@ -97,14 +99,16 @@ class AIMReward(IntrinsicReward):
         shape = len(batch.steps.obs), self.potential.batch_size
         recent = sampler.sample_recent(rng, shape, self.potential.memory, sampler.share)
         goal_obs = recent.next_obs.copy()
-        sampler.goals.achieved(goal_obs)[:] = sampler.goals.desired(goal_obs)
+        goal = sampler.goals.desired(goal_obs)
+        sampler.goals.achieved(goal_obs)[:] = rng.normal(goal, self.goal_noise)
         return batch._replace(visited=recent, target=recent._replace(obs=goal_obs, next_obs=None))
 
     def fit(self, state: Any, goals: Goals, batch: Batch, key: Array) -> tuple[Any, Metrics]:
         assert batch.visited is not None
         assert batch.target is not None
-        noise = GOAL_NOISE * jax.random.normal(key, batch.target.obs.shape)
-        return self.potential.fit(state, goals, batch.visited, batch.target.obs + noise)
+        fitted, metrics = self.potential.fit(state, goals, batch.visited, batch.target.obs)
+        is_due = jax.random.uniform(key) < self.fit_rate
+        return jax.tree.map(partial(jnp.where, is_due), fitted, state), metrics
 
     def reward(self, state: PotentialState, goals: Goals, steps: Step) -> Array:
         return self.potential.reward(state, goals, steps)

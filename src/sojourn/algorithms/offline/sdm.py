@@ -12,6 +12,7 @@ from sojourn.algorithms.offline.learner import Updated
 from sojourn.algorithms.offline.model_based import ModelBasedOffline
 from sojourn.algorithms.offline.problem import OfflineProblem
 from sojourn.core import InputError, register, setting
+from sojourn.core.settings import preset
 from sojourn.data.samplers import Sampler, WithTargetSamples
 from sojourn.estimators.dynamics_ensemble import DynamicsEnsemble
 from sojourn.estimators.objectives import label_smoothed_loss, non_saturating_loss, wgan_gp_loss
@@ -96,7 +97,7 @@ class SDMGAN(ModelBasedOffline):
     abruptly; half of each batch is synthetic as soon as the critics start to learn.
     """
 
-    preset: str = setting("quick", "quick, or the paper's settings.", choices=("quick", "paper"))
+    preset: str = preset()
     alpha: float = setting(10.0, "Weight of the normalised Q value; larger regularises less.")
     tau: float = setting(0.15, "Polyak averaging rate of the target networks.", most=1)
     horizon: int = setting(3, "Length of a model rollout, in steps.", least=1)

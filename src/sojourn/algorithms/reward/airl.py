@@ -1,6 +1,6 @@
 """Adversarial inverse reinforcement learning (AIRL), for a reward that can train new policies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import ClassVar, NamedTuple
@@ -87,7 +87,7 @@ class AIRL:
     def solve(self, run: Run, problem: RewardProblem) -> None:
         imitation = problem.as_imitation
         # The reward will be evaluated far from the expert's states, so random play scales it too.
-        matching = prepare_matching(run, imitation, imitation.demos, min_scale=1.0)
+        matching = prepare_matching(run, imitation, imitation.demos, 1.0, relative_reward=True)
         rewards = self._learn_candidates(run, matching)[: self.candidates]
         run.save_reward(rewards[0])
         if len(rewards) > 1:
@@ -117,7 +117,9 @@ class AIRL:
         def average(window: tuple[float, float]) -> Reward:
             first, last = np.searchsorted(fractions, window).clip(max=count - 1)
             members = [jax.tree.map(itemgetter(at), snapshots) for at in range(first, last + 1)]
-            return Reward.normalised(scaler, view, members, examples, saw_ends=saw_ends)
+            members = [view.folded(member) for member in members]
+            plain = replace(view, relative_features=None)
+            return Reward.normalised(scaler, plain, members, examples, saw_ends=saw_ends)
 
         return [average(window) for window in CANDIDATE_WINDOWS]
 
