@@ -96,7 +96,7 @@ def test_policies_are_ranked_and_one_that_leaves_the_data_gets_no_verdict(log, s
         ("psec-td", NoisyPolicy(0.3), {}, {"values.updates": 2500}),
         ("psec-td", NoisyPolicy(0.3).mean, {}, {"values.updates": 2500}),
         ("psec-td-estimate", NoisyPolicy(0.3), {"gamma": 0.8}, {"values.updates": 2500}),
-        ("dualdice", NoisyPolicy(0.3), {"gamma": 0.85}, {"ratio.updates": 3000}),
+        ("dualdice", NoisyPolicy(0.3), {"gamma": 0.85}, {"ratio.features": 100}),
     ],
 )
 def test_each_estimator_finds_most_of_the_gain(method, policy, options, settings, log, seed):

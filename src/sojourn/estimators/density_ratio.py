@@ -1,9 +1,8 @@
-"""Density ratio estimation, for importance weights: by a classifier, and by DualDICE."""
+"""Density ratio estimation, for importance weights, by a classifier."""
 
 from dataclasses import dataclass
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,8 +12,6 @@ from sojourn.estimators.regression import Datasets, FitBudget, Minibatches, Regr
 from sojourn.mdp import Array
 from sojourn.networks import MLP, TrainState
 
-DualDICEState = tuple[TrainState[MLP], TrainState[MLP], Array]
-"""nu, zeta, and 1 - gamma."""
 
 
 @dataclass(frozen=True)
@@ -52,55 +49,3 @@ class DensityRatio(Regression):
             return jnp.mean((network(x)[:, 0] - y) ** 2), None
 
         return state.apply_gradients(loss, rate)[0]
-
-
-@dataclass(frozen=True)
-class DualDICERatio(Regression):
-    """DualDICE (Nachum et al. 2019): the density ratio d_pi(s, a) / d_log(s, a), where d_pi is a
-    policy's discounted visitation. It needs the action probabilities of neither policy.
-
-        min_nu max_zeta  E_log[(nu(s, a) - gamma nu(s', a')) zeta(s, a) - zeta(s, a)² / 2]
-                         - (1 - gamma) E[nu(s0, a0)]
-
-    Here a' and a0 are the policy's actions, and s0 is a start state. At the saddle point zeta is
-    the ratio. A softplus keeps zeta positive, and nu is its network's output over √(1 - gamma).
-    """
-
-    updates: int = setting(8000, "Gradient steps for each network.", least=1)
-    learning_rate: float = setting(2e-3, "Initial learning rate of zeta; nu's is a tenth of it.")
-
-    def ratios(
-        self,
-        transitions: tuple[Array, Array, Array],
-        starts: Array,
-        gamma: float,
-        rows: np.ndarray,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """The ratio at every transition, after training on those in `rows`.
-
-        `transitions` holds the features of (s, a), those of (s', a'), and the discount between
-        them, which is 0 at a termination. `starts` holds the features of (s0, a0).
-        """
-        sizes = (starts.shape[1], *self.hidden, 1)
-        nu = TrainState.start(MLP.create(rng, sizes, "tanh", output_gain=0))
-        zeta = TrainState.start(MLP.create(rng, sizes, "tanh", output_gain=0))
-        datasets = [(transitions, rows), (starts, np.arange(len(starts)))]
-        _, zeta, _ = self.train((nu, zeta, np.float32(1 - gamma)), datasets, rng)
-        return np.logaddexp(0, zeta.model(transitions[0])[:, 0])
-
-    def step(
-        self, state: DualDICEState, batch: Minibatches, rate: Array, key: Array
-    ) -> DualDICEState:
-        nu, zeta, complement = state  # the complement of the discount, 1 - gamma
-        (pairs, next_pairs, discount), starts = batch
-
-        def objective(nu: MLP, zeta: MLP) -> Array:
-            now, later, first = (nu(x)[:, 0] / complement**0.5 for x in (pairs, next_pairs, starts))
-            ratio = jax.nn.softplus(zeta(pairs)[:, 0])
-            residual = now - discount * later
-            return jnp.mean(residual * ratio - ratio**2 / 2) - complement * first.mean()
-
-        zeta, _ = zeta.apply_gradients(lambda model: (-objective(nu.model, model), None), rate)
-        nu, _ = nu.apply_gradients(lambda model: (objective(model, zeta.model), None), rate / 10)
-        return nu, zeta, complement

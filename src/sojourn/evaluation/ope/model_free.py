@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core import InputError, register, setting
 from sojourn.estimators.behaviour import BehaviourModel
-from sojourn.estimators.density_ratio import DualDICERatio
+from sojourn.estimators.dualdice import DualDICERatio
 from sojourn.estimators.fitted_values import Backups, FittedValueEvaluation, lstd
 from sojourn.evaluation.ope.dataset import OfflineDataset
 from sojourn.evaluation.ope.estimate import Baseline, ValueEstimate, t_margin
@@ -255,7 +255,8 @@ class DualDICE(ModelFreeOPE):
     Source: Nachum et al. 2019.
 
     Departures: the estimate is self-normalised; the objective is quadratic, where the authors'
-    code uses the power 1.5; a softplus keeps w positive.
+    code uses the power 1.5; both functions are linear in random features, and are solved for
+    exactly; w may be negative.
     """
 
     ratio: DualDICERatio = DualDICERatio()
@@ -267,12 +268,13 @@ class DualDICE(ModelFreeOPE):
     def estimates(self, problem: OPEProblem, baseline: Baseline) -> np.ndarray:
         log, _, _, rng = problem
         backups, starts = _q_backups(problem, baseline)
-        transitions = backups.features, backups.next_features, backups.discount
         estimates = []
-        for rows in (log.resample(rng) for _ in range(self.members)):
-            w = self.ratio.ratios(transitions, starts, baseline.gamma, rows, rng)[rows]
+        for _ in range(self.members):
+            rows, counts = np.unique(log.resample(rng), return_counts=True)
+            sample = Backups(*(field[rows] for field in backups))._replace(weight=counts)
+            w = counts * self.ratio.ratios(sample, starts, rng)
             # Over one episode, the discounted sum of 1 - discount is 1. That fixes w's scale.
-            estimates.append(w @ log.steps.reward[rows] / (w @ (1 - backups.discount[rows])))
+            estimates.append(w @ sample.reward / (w @ (1 - sample.discount)))
         return np.array(estimates)
 
 
