@@ -36,17 +36,19 @@ class TwoTanks(gymnasium.Env):
 
 
 def with_actuator(env, strength):
-    return TransformAction(env, lambda action: strength * np.clip(action, 0, env.action_space.high), None)
+    """The actuator delivers this fraction of what is asked of it."""
+    high = env.action_space.high
+    return TransformAction(env, lambda action: strength * np.clip(action, 0, high), None)
 
 
 def two_tanks(strength=1.0):
     return TimeLimit(with_actuator(TwoTanks(), strength), 240)
 
 
-def two_tanks_expert(obs):
+def two_tanks_expert(obs, gain=20):
     upper, lower, set_point = obs
     steady = 1000 * TwoTanks.OUTLET * np.sqrt(set_point)
-    return np.clip([steady + 20 * (set_point - upper) + 60 * (set_point - lower)], 0, 12)
+    return np.clip([steady + gain * (set_point - upper) + 3 * gain * (set_point - lower)], 0, 12)
 
 
 class Kiln(gymnasium.Env):

@@ -1,12 +1,21 @@
 """True returns of new policies that are trained on learned rewards."""
 
-from functools import cache
+from functools import cache, partial
 from statistics import fmean
 
 import numpy as np
 
 import sojourn
-from benchmarks.harness import SEEDS, TEST_SEED, one_per_core, record_episodes, run, scratch_folder
+from benchmarks import processes
+from benchmarks.harness import (
+    SEEDS,
+    TEST_SEED,
+    mean_return,
+    one_per_core,
+    record_episodes,
+    run,
+    scratch_folder,
+)
 from benchmarks.runner import benchmark, main
 from benchmarks.tasks import docking_expert
 
@@ -22,6 +31,12 @@ TRANSFER_STEPS = {
 }
 GAIL, TRUE_REWARD = "`gail`, transferred", "PPO on the true reward"
 AIRL_VIEWS = {"PPO on `airl`'s g(s)": "s", "PPO on `airl`'s g(s, a)": "sa"}
+SET_POINT_EXPERTS = {
+    # With its usual gain, this expert would make up for a weaker pump by itself.
+    "two_tanks": partial(processes.two_tanks_expert, gain=3),
+    "kiln": processes.kiln_expert,
+}
+WEAK, SET_POINT_STEPS = 0.6, 100_000
 
 
 def true_preference(first, second):
@@ -94,6 +109,35 @@ def transfer(task, policy):
         return returns, None
     low, high = (fmean(transfer_returns(task, each)) for each in (GAIL, TRUE_REWARD))
     return returns, (fmean(returns) - low) / (high - low)
+
+
+@benchmark(
+    SET_POINT_EXPERTS,
+    {"Task": "`{}`"}
+    | dict.fromkeys(["Constant action", "Expert", "`airl`'s policy"], "{:.0f}")
+    | dict.fromkeys(["Weak: expert", "Weak: true reward", "Weak: `airl`'s reward"], "{:.0f}")
+    | {"Gap closed": "{:.2f}"},
+    parallel=True,
+)
+def set_points(task):
+    env, expert, name = getattr(processes, task), SET_POINT_EXPERTS[task], processes.__name__
+    score = partial(mean_return, env=env, episodes=50)
+    weak_score = partial(score, env=partial(env, WEAK))
+    data, middle = record_episodes(expert, env, 20), env().action_space.high / 2
+
+    def retrained(seed, *words):
+        weak = "--env", f"{name}:{task}", "--env-kwargs", f"strength={WEAK}"
+        done = run("train", *weak, "--steps", SET_POINT_STEPS, "--seed", seed, *words)
+        return weak_score(done.policy)
+
+    rewards = {
+        seed: run("reward", data, "--env", f"{name}:{task}", "--seed", seed) for seed in SEEDS
+    }
+    yield from (score(lambda _: middle), score(expert))
+    yield [score(done.policy) for done in rewards.values()]
+    low, high = weak_score(expert), retrained(0)
+    returns = [retrained(seed, "--reward", done.folder) for seed, done in rewards.items()]
+    yield from (low, high, returns, [(each - low) / (high - low) for each in returns])
 
 
 @cache
