@@ -2,14 +2,23 @@
 
 from functools import cache
 from itertools import product
-from statistics import fmean
+from statistics import fmean, median
 from unittest.mock import patch
 
 import numpy as np
 from scipy.stats import spearmanr
 
 import sojourn
-from benchmarks.harness import SEEDS, TEST_SEED, figure, make, run, scratch_folder, steps_per_second
+from benchmarks.harness import (
+    SEEDS,
+    TEST_SEED,
+    figure,
+    make,
+    run,
+    run_seeds,
+    scratch_folder,
+    steps_per_second,
+)
 from benchmarks.peers import run_peer
 from benchmarks.runner import benchmark, main
 from sojourn import tabular
@@ -23,19 +32,24 @@ REACH, PUSH, UMAZE = "FetchReach-v4", "FetchPush-v4", "PointMaze_UMaze-v3"
 GOOD_SUCCESS_RATE = 0.9
 LONG_RUNS = [
     (PUSH, "her", 900),
-    (PUSH, "aim", 420),
+    (PUSH, "aim", 700),
     *product([PUSH], METHODS[2:], [300]),
     ("FetchPickAndPlace-v4", "her", 1500),
     ("FetchSlide-v4", "her", 300),
     ("PointMaze_Medium-v3", "her", 120),
     ("PointMaze_Large-v3", "her", 300),
 ]
+EQUAL_STEPS = {REACH: 10_000, UMAZE: 40_000}
 RATE = "{:,.0f}"
 
 
 def reach(env, method, seconds, seed=0):
-    """The success rate, the steps, and the steps and seconds to the first good evaluation."""
     done = run("reach", "--env", env, "--method", method, "--seconds", seconds, "--seed", seed)
+    return outcome(done, env)
+
+
+def outcome(done, env):
+    """The success rate, the steps, and the steps and seconds to the first good evaluation."""
     rate = sojourn.evaluate(done.folder, env, episodes=50, seed=TEST_SEED).success_rate
     for row in done.logged("failure"):
         if row["kept"] and row["failure"] < 1.01 - GOOD_SUCCESS_RATE:
@@ -63,6 +77,20 @@ def compare(method):
 )
 def long(env, method, seconds):
     return reach(env, method, seconds)
+
+
+@benchmark(
+    product(EQUAL_STEPS, ["her", "aim"]),
+    {"Task": "{}", "Method": "`{}`", "Steps": "{:,}", "Success": "{:.0%}"}
+    | {"Steps to 90%": "{:,}", "Time": "{:.0f} s"},
+    parallel=True,
+)
+def equal_steps(env, method):
+    steps = EQUAL_STEPS[env]
+    words = "--steps", steps, "--settings", f"learner.evaluation_interval={steps // 10}"
+    runs = run_seeds("reach", "--env", env, "--method", method, *words)
+    rates, _, first, _ = zip(*(outcome(done, env) for done in runs), strict=True)
+    return steps, rates, first, median(done.seconds for done in runs)
 
 
 @cache

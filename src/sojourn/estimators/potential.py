@@ -44,7 +44,7 @@ class Potential:
     step: float = setting(0.1, "Lipschitz bound on the potential's change per step.", least=1e-8)
     penalty: float = setting(100.0, "Weight of the squared violation of the Lipschitz bound.")
     farthest: int = setting(100, "Distance to the goal, in steps, at which it is clipped.", least=1)
-    centring: float = setting(0.0, "Weight of a penalty on the squared potential at the goal.")
+    centring: float = setting(1.0, "Weight of a penalty on the squared potential at the goal.")
     batch_size: int = setting(128, "Steps in a minibatch.", least=1)
     memory: int = setting(5000, "Newest steps that stand for the policy's visitation.", least=1)
 
