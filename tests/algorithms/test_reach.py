@@ -5,16 +5,20 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
 import sojourn
+from sojourn.algorithms.goals.intrinsic_rewards import RNDBonus
 from sojourn.cli.main import main
 from sojourn.core.registry import names
+from sojourn.estimators.features import FeatureSpec
+from sojourn.mdp import Batch, Goals, Step
 from tests.breaking import within
-from tests.toys import NARROW, corridor, score
+from tests.toys import NARROW, corridor, score, task_of
 
 QUICK = within("learner", NARROW)
 
@@ -63,10 +67,42 @@ def reach(env=plane, settings=None, **options):
 
 @pytest.mark.parametrize("method", names("reach"))
 def test_every_method_reaches_its_goals_and_stays(method, seed):
-    # Those with no sparse reward are slower to settle at the goal.
-    run = reach(method=method, steps=12_000 if method in ("aim", "her-l2") else 8000, seed=seed)
+    # With no sparse reward and no terminal goal, a policy is slower to settle there.
+    run = reach(method=method, steps=12_000 if method == "her-l2" else 8000, seed=seed)
     assert run.success_rate >= 0.9
     assert sojourn.evaluate(run, plane, episodes=50).success_rate >= 0.85
+
+
+@pytest.mark.parametrize("method", ["her-l2", "her-mc", "her-gail"])
+def test_a_bonus_leads_to_the_goal_with_no_sparse_reward(method, seed):
+    run = reach(method=method, settings={"task_reward": 0}, steps=12_000, seed=seed)
+    assert run.success_rate >= 0.6
+
+
+def test_with_no_reward_at_all_the_goal_is_seldom_reached(seed):
+    assert reach(settings={"task_reward": 0}, steps=12_000, seed=seed).success_rate < 0.2
+
+
+def test_the_novelty_bonus_is_higher_in_unvisited_states_whatever_the_goal():
+    task, rng, bonus = task_of(plane), np.random.default_rng(0), RNDBonus()
+    goals = Goals.of("plane", task.spaces.observations, has_reward=True)
+
+    def steps(centre):
+        obs = rng.normal(centre, 0.3, (1, 128, 6)).astype(np.float32)
+        goals.desired(obs)[:] = rng.normal(0, 3, (1, 128, 2))
+        return Step(obs, None, None, obs, None, None)
+
+    state = bonus.init(goals, FeatureSpec(task.spaces, steps(-1)), rng)
+    fit = jax.jit(lambda state, batch: bonus.fit(state, goals, batch, None)[0])
+    for _ in range(300):
+        state = fit(state, Batch(steps(-1)))
+    visited, novel = (np.mean(bonus.reward(state, goals, steps(centre))) for centre in (-1, 1))
+    assert novel > 5 * visited > 0
+
+
+def test_aim_learns_with_the_papers_settings(seed):
+    settings = {"preset": "paper", "learner.updates_per_step": 0.5, "bonus.fit_rate": 0.1}
+    assert reach(method="aim", settings=settings, seed=seed).success_rate >= 0.7
 
 
 def test_without_hindsight_the_sparse_reward_is_not_enough(seed):

@@ -13,7 +13,6 @@ from sojourn.mdp import Array
 from sojourn.networks import MLP, TrainState
 
 
-
 @dataclass(frozen=True)
 class DensityRatio(Regression):
     """The two scalar networks of weighted MOPO (Hishinuma and Senda 2021), which share settings.

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from sojourn.core import discount, setting
 from sojourn.estimators.discriminative_features import DiscriminativeFeatures
@@ -29,7 +28,6 @@ from sojourn.networks.mlp import ACTIVATIONS
 
 CHANGE_WEIGHT = 0.5
 """The scale of s' - s relative to s. It is below 1 because exploration noise shows most there."""
-RMSPROP = optax.rmsprop(1.0, decay=0.99, eps_in_sqrt=False)
 
 
 class DiscriminatorState(NamedTuple):
@@ -146,8 +144,8 @@ class WassersteinCritic(Discriminator):
 
         W = max over 1-Lipschitz f of E_target[f(x)] - E_policy[f(x)]
 
-    A one-sided gradient penalty, E[max(‖∇ₓf‖ - 1, 0)²], bounds f and leaves the estimate in the
-    features' own units.
+    I2L (Gangwani and Peng 2020) bounds f by clipping its weights. This uses a one-sided gradient
+    penalty, E[max(‖∇ₓf‖ - 1, 0)²], which leaves the estimate in the features' own units.
     """
 
     view: str = setting("s", VIEW_HELP, choices=VIEWS)
@@ -163,42 +161,6 @@ class WassersteinCritic(Discriminator):
         # The penalty is soft, so the norms settle a little above 1, which inflates the gap.
         distance = gap / jnp.maximum(gradient_norm(gradients).mean(), 1)
         return self.penalty * penalty - gap, {"wasserstein": distance}
-
-
-@dataclass(frozen=True)
-class ClippedCritic(Discriminator):
-    """I2L's Wasserstein critic (Gangwani and Peng 2020), which clipped weights make Lipschitz.
-
-    RMSprop minimises E_policy[f] - E_target[f] + penalty (E_policy[max(-f, 0)] + E_target[the same]).
-    """
-
-    view: str = setting("s", VIEW_HELP, choices=VIEWS)
-    hidden: tuple[int, ...] = setting((64, 64, 64), "Widths of the hidden layers.", least=1)
-    learning_rate: float = setting(5e-5, "RMSprop's learning rate.")
-    penalty: float = setting(2.0, "Weight of a penalty on negative scores.")
-    clip: float = setting(0.05, "Bound on the size of each weight and bias.", least=1e-8)
-
-    def init(self, feature_spec: FeatureSpec, rng: np.random.Generator) -> DiscriminatorState:
-        view = View.create(self.view, feature_spec, CHANGE_WEIGHT)
-        network = MLP.create(rng, (view.width(feature_spec.typical), *self.hidden, 1), "tanh")
-        return DiscriminatorState(TrainState.start(self._clipped(network), RMSPROP), view)
-
-    def fit(
-        self, state: DiscriminatorState, policy_steps: Step, target_steps: Step, key: Array
-    ) -> tuple[DiscriminatorState, Metrics]:
-        state, metrics = super().fit(state, policy_steps, target_steps, key)
-        network = state.network._replace(model=self._clipped(state.network.model))
-        return state._replace(network=network), metrics
-
-    def loss(self, network: MLP, ours: Array, target: Array, key: Array) -> tuple[Array, Metrics]:
-        policy_score, target_score = paired_scores(network, ours, target)
-        gap = target_score.mean() - policy_score.mean()
-        negative = jnp.mean(jax.nn.relu(-policy_score) + jax.nn.relu(-target_score))
-        slope = gradient_norm(interpolated_gradients(network, ours, target, key)).max()
-        return self.penalty * negative - gap, {"wasserstein": gap / slope}
-
-    def _clipped(self, network: MLP) -> MLP:
-        return jax.tree.map(lambda each: each.clip(-self.clip, self.clip), network)
 
 
 class AIRLParameters(NamedTuple):

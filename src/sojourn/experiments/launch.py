@@ -24,10 +24,10 @@ from sojourn.training.folder import EARLIER, FROM_POLICY, POLICY, RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.result import Result
 
-REVISION = 5
+REVISION = 6
 """Increase it with any change after which an earlier checkpoint may no longer fit."""
-_METHODS_CHANGED = {"offline": 1, "imitate": 5}
-"""For each job, the revision in which its methods' stages last changed."""
+_METHODS_CHANGED = {"offline": 1, "imitate": 5, "reach aim": 6, "reward airl": 6}
+"""The revision of the last change to the stages of all of a job's methods, or of one of them."""
 _CODE_OWNERS = {"env": "environment", "env_kwargs": "environment", "method": "method's code"}
 """The arguments whose code is compared on resuming, and how each is named to the user."""
 
@@ -83,7 +83,8 @@ def relaunch(
 
 
 def _method_has_changed(record: Mapping[str, Any]) -> bool:
-    return record.get("revision", 0) < _METHODS_CHANGED.get(record["job"], 0)
+    names = record["job"], f"{record['job']} {record.get('method')}"
+    return any(record.get("revision", 0) < _METHODS_CHANGED.get(name, 0) for name in names)
 
 
 def _recorded_settings(record: Mapping[str, Any]) -> dict[str, Any]:

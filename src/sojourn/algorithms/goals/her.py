@@ -98,7 +98,7 @@ class HER:
 
     Departures: TD3 with one critic and 3-step returns, or soft Q-learning for discrete actions;
     goals are relabelled when a step is sampled, not when it is stored; steps after which the
-    achieved goal stays where it is are seldom replayed; reaching a goal is terminal only if the
+    achieved goal stays where it is are seldom replayed; by default a goal is terminal only if the
     task terminates on success; any other termination gets the return of never reaching the goal.
     """
 
@@ -210,10 +210,11 @@ class AIM(HER):
 
     Source: Durugkar et al. 2021.
 
-    Departures: as `her`, so reaching a goal is not always terminal; the Lipschitz penalty has the
-    weight 100, not 10; the potential's gap to the goal is clipped; it has two hidden layers, not
-    one, and is fitted at every update of the learner, to the newest 5,000 steps; the noise on the
-    goals is added after standardising; the discount is 0.98 or more, not 0.95.
+    Departures: goals are relabelled when a step is sampled, and the critics' loss is squared, not
+    Huber's. `preset=paper` removes the rest: the learner and the replay weights are `her`'s; the
+    potential is held near 0 at every goal, and its gap to the goal is clipped; the Lipschitz
+    penalty has the weight 100, not 10; the potential has two hidden layers, not one, and is fitted
+    at every update of the learner, to the newest 5,000 steps; the goals have no noise.
     """
 
     bonus: intrinsic_rewards.IntrinsicReward = intrinsic_rewards.AIMReward()

@@ -63,7 +63,7 @@ class AIRL:
     Departures: PPO for TRPO; the policy's reward is f, not the logit; log Z is learned; log π is
     divided by the number of action dimensions; absorbing terminal states; a group-lasso penalty on
     the input gradients of g; synthetic terminations as negative examples; the saved reward is
-    chosen among averages of snapshots, by retraining.
+    chosen among averages of snapshots, by retraining; g and h also get the relative features.
     """
 
     learner: OnlineLearner = PPO(gamma=0.98)
@@ -87,7 +87,9 @@ class AIRL:
     def solve(self, run: Run, problem: RewardProblem) -> None:
         imitation = problem.as_imitation
         # The reward will be evaluated far from the expert's states, so random play scales it too.
-        matching = prepare_matching(run, imitation, imitation.demos, 1.0, relative_reward=True)
+        matching = prepare_matching(
+            run, imitation, imitation.demos, min_scale=1.0, relative_reward=True
+        )
         rewards = self._learn_candidates(run, matching)[: self.candidates]
         run.save_reward(rewards[0])
         if len(rewards) > 1:
