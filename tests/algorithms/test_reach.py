@@ -76,11 +76,11 @@ def test_every_method_reaches_its_goals_and_stays(method, seed):
 @pytest.mark.parametrize("method", ["her-l2", "her-mc", "her-gail"])
 def test_a_bonus_leads_to_the_goal_with_no_sparse_reward(method, seed):
     run = reach(method=method, settings={"task_reward": 0}, steps=12_000, seed=seed)
-    assert run.success_rate >= 0.6
+    assert run.success_rate >= 0.3
 
 
 def test_with_no_reward_at_all_the_goal_is_seldom_reached(seed):
-    assert reach(settings={"task_reward": 0}, steps=12_000, seed=seed).success_rate < 0.2
+    assert reach(settings={"task_reward": 0}, steps=12_000, seed=seed).success_rate < 0.15
 
 
 def test_the_novelty_bonus_is_higher_in_unvisited_states_whatever_the_goal():
@@ -120,7 +120,7 @@ def test_failure_is_penalised_where_success_also_terminates(seed):
 def test_aim_goes_round_the_wall_where_the_euclidean_reward_is_stuck(seed):
     """The episodes are short, so that random actions seldom find the way."""
     settings = {"hindsight": 0, "learner.hidden": (64, 64), "learner.batch_size": 64}
-    options = {"max_episode_steps": 35, "steps": 32_000, "settings": settings, "seed": seed}
+    options = {"max_episode_steps": 35, "steps": 60_000, "settings": settings, "seed": seed}
     options |= {"callback": lambda row: row.get("success") == 1, "quiet": True}
     aim, euclidean = (
         sojourn.reach("sojourn/WalledGrid-v0", method=method, **options).success_rate

@@ -6,7 +6,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.wrappers import TransformReward
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit, TransformReward
 
 import sojourn
 from sojourn import tabular
@@ -50,6 +51,25 @@ def suboptimal_episodes():
     return joined([recording(aiming(aim), episodes=6) for aim in (-0.3, 0, 0.3, 0.7, 0.8)])
 
 
+class SetPoint(gymnasium.Env):
+    """A level that the action moves, and a set point between -1 and 1."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,), float), Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 2)
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + np.array([0.15 * action[0], 0])
+        return self.state, -np.ptp(self.state), False, False, {}
+
+
+def set_point():
+    return TimeLimit(SetPoint(), 40)
+
+
 def by_true_reward(first, second):
     return bool(first["rewards"].mean() > second["rewards"].mean())
 
@@ -62,6 +82,16 @@ def test_airl_gives_a_reward_of_states_that_transfers_to_another_action_space(se
     assert f"Kept number {np.argmin(distances) + 1}" in run.notes[-1]
     other = partial(corridor, discrete=True, goal=-0.5)
     assert score(retrained(run, other, seed=seed), partial(corridor, discrete=True)) > 0.85
+
+
+def test_airl_rewards_the_error_from_a_set_point_that_it_never_saw(seed):
+    data = recording(lambda obs: np.clip(5 * (obs[1:] - obs[:1]), -1, 1), set_point, episodes=8)
+    settings = SHORT_PPO | {"candidates": 1}
+    reward = learn(data, set_point, steps=15_000, settings=settings, seed=seed).reward
+    levels = np.linspace(-2, 2, 41)
+    for target in (-1.3, 0, 1.3):
+        best = levels[np.argmax(reward([[level, target] for level in levels]))]
+        assert best == pytest.approx(target, abs=0.25)
 
 
 def test_airl_rewards_terminating_only_where_the_expert_does(seed):
