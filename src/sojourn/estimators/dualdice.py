@@ -44,7 +44,7 @@ class DualDICERatio:
     """
 
     features: int = setting(1000, "Random ReLU features of nu and zeta.", least=2, most=10_000)
-    ridge: float = setting(3e-7, "Weight of a penalty on the mean square of nu.", least=1e-12)
+    ridge: float = setting(1e-8, "Weight of a penalty on the mean square of nu.", least=1e-12)
 
     def ratios(self, backups: Backups, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """zeta at each of `backups`, from (s, a) to (s', a'), whose weights count repeated steps.
