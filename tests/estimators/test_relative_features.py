@@ -6,7 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sojourn.estimators.demonstration_distance import DemonstrationDistance
-from sojourn.estimators.relative_features import COPY_WEIGHT, relative_features, thin_rests
+from sojourn.estimators.relative_features import (
+    COPY_WEIGHT,
+    relative_features,
+    set_point_features,
+    thin_rests,
+)
 from sojourn.maths.moments import RunningMeanStd
 from sojourn.mdp import Step, join
 
@@ -131,3 +136,12 @@ def test_the_distance_sees_order_and_direction():
     visits = np.where(TIME < LENGTH / 2, -1.0, 1.0)
     distance = distance_to([episode(visits)] * 2)
     assert distance([episode(-visits)]) > distance([episode(visits)]) + 0.2
+
+
+def test_only_a_difference_from_a_still_column_is_an_error_from_a_set_point():
+    obs = np.random.default_rng(0).normal(size=(50, 3))
+    steps = Step(obs, None, None, obs + np.array([0.1, 0.1, 0]), None, None)
+    along_a_path, from_the_set_point = [[1], [-1], [0]], [[1], [0], [-1]]
+    both = np.hstack([np.eye(3), along_a_path, from_the_set_point])
+    np.testing.assert_array_equal(set_point_features(both, steps), both[:, [0, 1, 2, 4]])
+    assert set_point_features(both[:, :4], steps) is None

@@ -27,6 +27,8 @@ ABSOLUTE_WEIGHT, COPY_WEIGHT = 0.5, 0.1
 """The weights of a column that is in a difference, and of a copy of another or of its last value.
 The past shows the last action, which a clone would learn to repeat (the copycat problem)."""
 MIN_MOTION = 0.05
+SET_POINT_CHANGES = 0.1
+"""A set point changes in under this share of the steps."""
 
 
 def motion(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -69,6 +71,19 @@ def relative_features(steps: Step, scaler: Scaler) -> np.ndarray | None:
         scale = max(np.diff(obs[:, pair]).std(), MAX_ERROR * units.min())
         differences[pair, feature] = units * [1, -1] / scale
     return np.hstack([np.diag(weights), differences]).astype(np.float32)
+
+
+def set_point_features(matrix: np.ndarray | None, steps: Step) -> np.ndarray | None:
+    """`relative_features`, with only the differences from a column that seldom changes in `steps`.
+
+    Two moving columns may keep together along one path, which a reward should not demand.
+    """
+    if matrix is None:
+        return None
+    is_set_point = (steps.next_obs != steps.obs).mean(0) < SET_POINT_CHANGES
+    is_difference = np.count_nonzero(matrix, axis=0) > 1
+    is_error = is_difference & matrix[is_set_point].any(0)
+    return matrix[:, is_error | ~is_difference] if is_error.any() else None
 
 
 def _is_copy(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from sojourn.algorithms.reward.problem import RewardProblem
 from sojourn.core import register, setting
 from sojourn.data.samplers import LatestRollout
 from sojourn.estimators.discriminator import RewardDiscriminator
+from sojourn.estimators.relative_features import set_point_features
 from sojourn.estimators.reward import Reward
 from sojourn.learners import PPO, OnlineLearner, UpdateContext
 from sojourn.mdp import Array, Batch, Metrics
@@ -63,7 +64,7 @@ class AIRL:
     Departures: PPO for TRPO; the policy's reward is f, not the logit; log Z is learned; log π is
     divided by the number of action dimensions; absorbing terminal states; a group-lasso penalty on
     the input gradients of g; synthetic terminations as negative examples; the saved reward is
-    chosen among averages of snapshots, by retraining; g and h also get the relative features.
+    chosen among averages of snapshots, by retraining; g and h also get the errors from set points.
     """
 
     learner: OnlineLearner = PPO(gamma=0.98)
@@ -90,6 +91,9 @@ class AIRL:
         matching = prepare_matching(
             run, imitation, imitation.demos, min_scale=1.0, relative_reward=True
         )
+        spec = matching.feature_spec
+        errors = set_point_features(spec.relative_features, spec.typical)
+        matching = matching._replace(feature_spec=spec._replace(relative_features=errors))
         rewards = self._learn_candidates(run, matching)[: self.candidates]
         run.save_reward(rewards[0])
         if len(rewards) > 1:
