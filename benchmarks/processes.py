@@ -6,7 +6,7 @@ Use one as `--env benchmarks.processes:two_tanks`.
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformAction
 
 
 class TwoTanks(gymnasium.Env):
@@ -35,14 +35,20 @@ class TwoTanks(gymnasium.Env):
         return self.state.copy(), -error, False, False, {}
 
 
-def two_tanks():
-    return TimeLimit(TwoTanks(), 240)
+def with_actuator(env, strength):
+    """The actuator delivers this fraction of what is asked of it."""
+    high = env.action_space.high
+    return TransformAction(env, lambda action: strength * np.clip(action, 0, high), None)
 
 
-def two_tanks_expert(obs):
+def two_tanks(strength=1.0):
+    return TimeLimit(with_actuator(TwoTanks(), strength), 240)
+
+
+def two_tanks_expert(obs, gain=20):
     upper, lower, set_point = obs
     steady = 1000 * TwoTanks.OUTLET * np.sqrt(set_point)
-    return np.clip([steady + 20 * (set_point - upper) + 60 * (set_point - lower)], 0, 12)
+    return np.clip([steady + gain * (set_point - upper) + 3 * gain * (set_point - lower)], 0, 12)
 
 
 class Kiln(gymnasium.Env):
@@ -68,8 +74,8 @@ class Kiln(gymnasium.Env):
         return self.state.copy(), -abs(self.state[2] - set_point) / 100, False, False, {}
 
 
-def kiln():
-    return TimeLimit(Kiln(), 200)
+def kiln(strength=1.0):
+    return TimeLimit(with_actuator(Kiln(), strength), 200)
 
 
 def kiln_expert(obs):

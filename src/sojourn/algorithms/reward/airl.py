@@ -1,6 +1,6 @@
 """Adversarial inverse reinforcement learning (AIRL), for a reward that can train new policies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from sojourn.algorithms.reward.problem import RewardProblem
 from sojourn.core import register, setting
 from sojourn.data.samplers import LatestRollout
 from sojourn.estimators.discriminator import RewardDiscriminator
+from sojourn.estimators.relative_features import set_point_features
 from sojourn.estimators.reward import Reward
 from sojourn.learners import PPO, OnlineLearner, UpdateContext
 from sojourn.mdp import Array, Batch, Metrics
@@ -63,7 +64,7 @@ class AIRL:
     Departures: PPO for TRPO; the policy's reward is f, not the logit; log Z is learned; log π is
     divided by the number of action dimensions; absorbing terminal states; a group-lasso penalty on
     the input gradients of g; synthetic terminations as negative examples; the saved reward is
-    chosen among averages of snapshots, by retraining.
+    chosen among averages of snapshots, by retraining; g and h also get the errors from set points.
     """
 
     learner: OnlineLearner = PPO(gamma=0.98)
@@ -87,7 +88,12 @@ class AIRL:
     def solve(self, run: Run, problem: RewardProblem) -> None:
         imitation = problem.as_imitation
         # The reward will be evaluated far from the expert's states, so random play scales it too.
-        matching = prepare_matching(run, imitation, imitation.demos, min_scale=1.0)
+        matching = prepare_matching(
+            run, imitation, imitation.demos, min_scale=1.0, relative_reward=True
+        )
+        spec = matching.feature_spec
+        errors = set_point_features(spec.relative_features, spec.typical)
+        matching = matching._replace(feature_spec=spec._replace(relative_features=errors))
         rewards = self._learn_candidates(run, matching)[: self.candidates]
         run.save_reward(rewards[0])
         if len(rewards) > 1:
@@ -117,7 +123,9 @@ class AIRL:
         def average(window: tuple[float, float]) -> Reward:
             first, last = np.searchsorted(fractions, window).clip(max=count - 1)
             members = [jax.tree.map(itemgetter(at), snapshots) for at in range(first, last + 1)]
-            return Reward.normalised(scaler, view, members, examples, saw_ends=saw_ends)
+            members = [view.folded(member) for member in members]
+            plain = replace(view, relative_features=None)
+            return Reward.normalised(scaler, plain, members, examples, saw_ends=saw_ends)
 
         return [average(window) for window in CANDIDATE_WINDOWS]
 
