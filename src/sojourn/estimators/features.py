@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from sojourn.estimators.discriminative_features import DiscriminativeFeatures
 from sojourn.mdp import Array, Spaces, Step, namespace
@@ -77,7 +77,7 @@ class View:
         if (matrix := self.relative_features) is None:
             return network
         others = np.eye(len(network.weights[0]) - matrix.shape[1], dtype=np.float32)
-        return network.after(block_diag(matrix, others))
+        return network.after(scipy.linalg.block_diag(matrix, others))
 
     def _compared(self, obs: Array) -> Array:
         masked = obs if self.compared is None else obs * self.compared
