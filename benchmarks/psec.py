@@ -8,22 +8,26 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import norm, sem, t
 
-from benchmarks.harness import figure
+from benchmarks.harness import cached, figure, run
 from benchmarks.runner import benchmark, main
-from sojourn import estimation, tabular
+from sojourn import estimation, load_policy, tabular
+from sojourn.core.settings import prefixed
 
-TRIALS, NEURAL_TRIALS = 200, 40
+TRIALS, NEURAL_TRIALS, PAPER_TRIALS = 200, 300, 40
 SIZES = (1, 2, 5, 10, 20, 30, 60)
 """Episodes in a gridworld batch."""
 BATCHES = ("on-policy", "off-policy", "mixed from two policies")
 NEURAL_EPISODES = {"CartPole-v1": 10, "InvertedPendulum-v5": 20}
 GAINS = {"weak": 0.3, "strong": 1}
+NETWORK, NETWORK_STEPS = "network", {"CartPole-v1": 6000, "InvertedPendulum-v5": 10_000}
+"""A policy from so little PPO that it soon falls."""
 METHODS = ("td", "psec-td", "psec-td-estimate")
 # A few hundred steps need small, smooth networks. These were chosen on other batches.
-_VALUES = {"hidden": 32, "layer_norm": False, "smoothing": 0.03, "tau": 0.2, "learning_rate": 0.01}
-_BEHAVIOUR = {"hidden": (16, 16), "updates": 400, "learning_rate": 0.02, "weight_penalty": 1e-3}
-VALUES = {f"values.{name}": value for name, value in (_VALUES | {"updates": 1500}).items()}
-BEHAVIOUR = {f"behaviour.{name}": value for name, value in _BEHAVIOUR.items()}
+SOLVER = prefixed("values", tau=0.2, learning_rate=0.01, updates=1500)
+VALUES = SOLVER | prefixed("values", hidden=32, layer_norm=False, smoothing=1.0)
+BEHAVIOUR = prefixed(
+    "behaviour", hidden=(16, 16), updates=400, learning_rate=0.02, weight_penalty=1e-3
+)
 
 
 @cache
@@ -98,6 +102,28 @@ class NoisyController:
         return norm.logpdf(action[:, 0], self.feedback(obs), 0.6)
 
 
+class SampledPolicy:
+    """A trained policy with its exploration noise."""
+
+    def __init__(self, name):
+        words = "train", "--env", name, "--method", "ppo", "--steps", NETWORK_STEPS[name]
+        self.policy = load_policy(cached(f"psec/{name}", lambda: run(*words).folder))
+        self.actions, self.discrete = self.policy.spaces.actions, self.policy.spaces.discrete
+        self.rng = np.random.default_rng(1)
+
+    def distribution(self, obs):
+        return self.policy.actor(self.policy.scaler(obs.astype(np.float32)))
+
+    def __call__(self, obs):
+        noise = self.rng.gumbel(size=2) if self.discrete else self.rng.normal(size=1)
+        action = self.actions.to_task(self.distribution(obs).sample(noise))
+        return int(action) if self.discrete else action
+
+    def log_prob(self, obs, action):
+        log_prob = self.distribution(obs).log_prob(self.actions.to_unit(action))
+        return log_prob if self.discrete else log_prob - np.log(self.actions.high[0])
+
+
 def rollout(env, policy, obs):
     steps, terminated = [], False
     while not terminated:
@@ -123,28 +149,42 @@ def true_values(env, policy, count=100, repeats=60):
     return states, np.reshape(found, (count, -1)).mean(1)
 
 
-@benchmark(
-    product(NEURAL_EPISODES, GAINS),
-    {"Task": "{}", "Controller": "{}", "Mean value": "{:.0f}"}
-    | dict.fromkeys(["`td`", "`psec-td`", "Paired difference"], "{mean:.1f} ± {margin:.1f}"),
-)
-def neural(name, controller):
+def compare(name, controller, trials, values, behaviour):
+    """The mean value, and the errors of TD and PSEC with these settings, and their difference."""
     keys = ("observations", "actions", "rewards", "next_observations", "terminals")
     env, episodes = gymnasium.make(name).unwrapped, NEURAL_EPISODES[name]
-    policy = NoisyController(name == "CartPole-v1", GAINS[controller])
+    if controller == NETWORK:
+        policy = SampledPolicy(name)
+    else:
+        policy = NoisyController(name == "CartPole-v1", GAINS[controller])
     states, true = true_values(env, policy)
     td, psec = [], []
-    for trial in range(NEURAL_TRIALS):
+    for trial in range(trials):
         starts = (env.reset(seed=1000 + episodes * trial + at)[0] for at in range(episodes))
         steps = [step for obs in starts for step in rollout(env, policy, obs)]
         data = dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True))
-        for method, settings, found in (("td", VALUES, td), ("psec-td", VALUES | BEHAVIOUR, psec)):
+        for method, settings, found in (("td", values, td), ("psec-td", values | behaviour, psec)):
             options = {"method": method, "settings": settings, "seed": trial, "ends": "terminal"}
-            values = estimation.values(policy, data, 1, **options)
-            found.append(np.mean((values(states) - true) ** 2))
+            estimate = estimation.values(policy, data, 1, **options)
+            found.append(np.mean((estimate(states) - true) ** 2))
     yield true.mean()
     for each in (td, psec, np.subtract(td, psec)):
         yield {"mean": np.mean(each), "margin": t.ppf(0.975, len(each) - 1) * sem(each)}
+
+
+COLUMNS = {"Task": "{}", "Policy": "{}", "Mean value": "{:.0f}"} | dict.fromkeys(
+    ["`td`", "`psec-td`", "Paired difference"], "{mean:.1f} ± {margin:.1f}"
+)
+
+
+@benchmark(product(NEURAL_EPISODES, [*GAINS, NETWORK]), COLUMNS)
+def neural(name, controller):
+    return compare(name, controller, NEURAL_TRIALS, VALUES, BEHAVIOUR)
+
+
+@benchmark(product(NEURAL_EPISODES, [NETWORK]), COLUMNS)
+def paper(name, controller):
+    return compare(name, controller, PAPER_TRIALS, SOLVER | {"preset": "paper"}, {})
 
 
 if __name__ == "__main__":

@@ -249,3 +249,21 @@ def test_distances_between_data_sets_match_known_ones():
     )
     assert estimation.jensen_shannon(right, right) == 0
     assert estimation.jensen_shannon(right, down) == pytest.approx(1)
+
+
+def test_psec_lowers_the_sampling_error_of_an_on_policy_batch(seed):
+    """The reward is the action, whose mean is 0. So the true value is 0, and TD's is all noise."""
+    policy, errors = NoisyPolicy(0.0, 0.3), {"td": [], "psec-td": []}
+    policy.rng = rng = np.random.default_rng(seed)
+    for _ in range(6):
+        obs = rng.uniform(-0.01, 0.01, (2400, 1))
+        actions = policy(obs)
+        data = {"observations": obs, "actions": actions, "rewards": (actions + obs)[:, 0]}
+        data |= {"next_observations": obs, "terminals": np.ones(2400, bool)}
+        for method, found in errors.items():
+            settings = {"form": "least-squares"}
+            if method == "psec-td":
+                settings["behaviour.updates"] = 100
+            options = {"method": method, "settings": settings, "ends": "terminal"}
+            found.append(estimation.values(policy, data, **options)([[0.0]])[0] ** 2)
+    assert np.mean(errors["psec-td"]) < 0.3 * np.mean(errors["td"])

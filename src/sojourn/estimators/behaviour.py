@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,32 +23,44 @@ ATANH_SHRINK = 0.99
 """Actions are multiplied by this, so that those on a bound have a finite atanh."""
 
 
+class BehaviourFit(NamedTuple):
+    policy: Actor
+    validation: np.ndarray
+    """The rows that chose the number of updates."""
+    log_likelihood: float
+    """Their total, under the checkpoint that was not trained on them."""
+
+
 @dataclass(frozen=True)
 class BehaviourModel(Regression):
     """PSEC's behaviour policy (Pavse et al. 2020): a softmax, or a Gaussian of constant variance.
 
     It minimises -E[log pi(a|s)] + weight_penalty ‖W‖². PSEC gains from a fit that follows the
     batch's sampling error, and loses from one that memorises the batch, so the number of updates
-    is chosen by the log-likelihood of a validation set. The authors keep that checkpoint; this
-    fits again on all the steps, for that many updates.
+    is chosen by the log-likelihood of a validation set.
     """
 
     hidden: tuple[int, ...] = setting((32, 32), "Widths of the hidden layers.", least=1)
     updates: int = setting(1500, "The most gradient steps; validation picks the number.", least=1)
     weight_penalty: float = setting(1e-4, "Weight of the L2 penalty on the network's weights.")
+    refit: bool = setting(True, "Fit again on all the steps; otherwise keep the best checkpoint.")
 
     def fit(
         self, spaces: Spaces, obs: Array, action: Array, held_out: Array, rng: np.random.Generator
-    ) -> Actor:
+    ) -> "BehaviourFit":
         """`held_out` is a mask of the steps that form the validation set."""
         actor = Actor.create(rng, spaces, self.hidden, "tanh", std=float(action.std()) + 0.01)
         validation = rng.permutation(np.flatnonzero(held_out))[:MAX_VALIDATION_ROWS]
         start = TrainState.start(actor)
         fits = self.train_steps(start, [((obs, action), np.flatnonzero(~held_out))], rng)
-        scores = [fit.model(obs[validation]).log_prob(action[validation]).sum() for fit in fits]
-        # The validation set's sampling error needs correcting too, so the final fit includes it.
-        refit = replace(self, updates=UPDATES_PER_CALL * (1 + int(np.argmax(scores))))
-        return refit.train(start, [((obs, action), np.arange(len(obs)))], rng).model
+        models = [fit.model for fit in fits]
+        scores = [model(obs[validation]).log_prob(action[validation]).sum() for model in models]
+        best = int(np.argmax(scores))
+        model = models[best]
+        if self.refit:  # the validation set's sampling error needs correcting too
+            shorter = replace(self, updates=UPDATES_PER_CALL * (1 + best))
+            model = shorter.train(start, [((obs, action), np.arange(len(obs)))], rng).model
+        return BehaviourFit(model, validation, float(scores[best]))
 
     def step(
         self, state: TrainState[Actor], batch: Minibatches, rate: Array, key: Array
@@ -59,6 +72,28 @@ class BehaviourModel(Regression):
             return self.weight_penalty * actor.network.squared_norm - log_likelihood, None
 
         return state.apply_gradients(loss, rate)[0]
+
+
+def on_policy_weights(obs: np.ndarray, residuals: np.ndarray, prior_steps: float) -> np.ndarray:
+    """PSEC's weights pi / mu_hat for a batch that pi made, where mu_hat has a prior centred on pi.
+
+        mu_hat(a | s) ∝ pi(a | s) exp(θ·u),   u = (1, φ(s)) ⊗ (a - E_pi[a | s])
+
+    θ is one step of Fisher scoring from 0, under a prior that is worth `prior_steps` steps. So the
+    weights act as a control variate, and carry no error from approximating pi by a network. `obs`
+    are standardised, and `residuals` holds a - E_pi[a | s], with discrete actions one-hot.
+    """
+    # Outlying states would get the largest and noisiest corrections, so their features fade.
+    faded = 2 * obs * np.exp(-np.mean(obs**2, axis=1, keepdims=True) / 2)
+    inputs = np.column_stack([np.ones(len(obs)), faded])
+    residuals = residuals / (np.sqrt(np.mean(residuals**2, axis=0)) + 1e-12)
+    # The Fisher information is taken as a Kronecker product, so that wide logs need little memory.
+    input_moments, input_axes = np.linalg.eigh(inputs.T @ inputs / len(obs))
+    moments, axes = np.linalg.eigh(residuals.T @ residuals / len(obs))
+    inputs, residuals = inputs @ input_axes, residuals @ axes
+    information = len(obs) * np.outer(input_moments, moments) + prior_steps
+    theta = inputs.T @ residuals / information
+    return np.exp(-np.sum(inputs @ theta * residuals, axis=1))
 
 
 @module

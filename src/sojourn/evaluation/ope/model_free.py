@@ -7,7 +7,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from sojourn.core import InputError, register, setting
-from sojourn.estimators.behaviour import BehaviourModel
+from sojourn.core.settings import prefixed, preset
+from sojourn.estimators.behaviour import BehaviourFit, BehaviourModel, on_policy_weights
 from sojourn.estimators.dualdice import DualDICERatio
 from sojourn.estimators.fitted_values import Backups, FittedValueEvaluation, lstd
 from sojourn.evaluation.ope.dataset import OfflineDataset
@@ -24,6 +25,13 @@ KERNEL_BANDWIDTH = 0.3
 """The width of the Gaussian that replaces a deterministic action, as a share of `action_std`."""
 VALIDATION_FRACTION = 0.15
 """The fraction of the episodes that PSEC holds out, for early stopping of the behaviour model."""
+OFF_POLICY_EVIDENCE = np.log(1000)
+"""The log likelihood ratio, of the behaviour model to the target policy on held-out steps, above
+which a batch is off-policy. By Markov's inequality, an on-policy batch seldom gets that high."""
+PAPER_VALUES = prefixed("values", hidden=(512,), layer_norm=False)
+PAPER_BEHAVIOUR = {"prior_steps": 0} | prefixed(
+    "behaviour", hidden=(16, 16, 16), learning_rate=0.025, weight_penalty=0.02, refit=False
+)
 
 
 class OPEProblem(NamedTuple):
@@ -111,7 +119,9 @@ class TD(ModelFreeOPE):
         "neural", "The value function's form.", choices=("neural", "linear", "least-squares")
     )
     values: FittedValueEvaluation = FittedValueEvaluation()
+    preset: str = preset()
 
+    presets: ClassVar = {"paper": PAPER_VALUES}
     weights_target_only: ClassVar[bool] = False
     """Whether the importance weight multiplies the TD target, and not the whole TD error."""
 
@@ -179,11 +189,16 @@ class PSEC(TD):
 
     Source: Pavse et al. 2020.
 
-    Departures: held-out episodes only choose how long to train mu_hat, which is then refitted to
-    the whole batch, where the authors keep the best checkpoint; otherwise as `td`.
+    Departures: unless held-out episodes show that the batch is off-policy, mu_hat is pi with a
+    small fitted correction; held-out episodes only choose how long to train mu_hat, which is then
+    refitted to the whole batch; `preset=paper` undoes both, and has the authors' networks for
+    CartPole; mu_hat is validated every 100 minibatches, not each epoch; otherwise as `td`.
     """
 
     behaviour: BehaviourModel = BehaviourModel()
+    prior_steps: int = setting(600, "Strength of the prior that a batch is on-policy; 0 is none.")
+
+    presets: ClassVar = {"paper": PAPER_VALUES | PAPER_BEHAVIOUR}
 
     def weights(self, problem: OPEProblem, rows: np.ndarray) -> np.ndarray:
         """They correct the sampling error of `rows`, so mu_hat is fitted to those alone."""
@@ -192,9 +207,25 @@ class PSEC(TD):
         group = np.unique(log.groups[rows], return_inverse=True)[1]
         count = group.max() + 1
         held_out = (rng.permutation(count) < min(VALIDATION_FRACTION * count, count - 1))[group]
-        mu_hat = self.behaviour.fit(log.spaces, obs[rows], action[rows], held_out, rng)
+        fit = self.behaviour.fit(log.spaces, obs[rows], action[rows], held_out, rng)
+        if self.prior_steps and _may_be_on_policy(problem, rows, fit):
+            mean = target.mean_actions(log, log.steps.obs[rows])
+            residuals = log.spaces.actions.features(action[rows]) - mean
+            weights = np.ones(len(obs))
+            weights[rows] = on_policy_weights(obs[rows], residuals, self.prior_steps)
+            return weights.clip(0, MAX_IMPORTANCE_WEIGHT)
+        mu_hat = fit.policy
         action_std = None if log.spaces.discrete else np.exp(np.asarray(mu_hat.log_std))
         return importance_weights(log, target, mu_hat(obs).log_prob(action), action_std)
+
+
+def _may_be_on_policy(problem: OPEProblem, rows: np.ndarray, fit: BehaviourFit) -> bool:
+    """Whether the target policy explains the held-out actions nearly as well as `fit` does."""
+    log, target, _, _ = problem
+    log_pi = target.log_prob(log, log.steps.obs[rows], log.steps.action[rows])
+    if log_pi is None or np.isinf(log_pi).any() or not len(fit.validation):
+        return False
+    return fit.log_likelihood - log_pi[fit.validation].sum() < OFF_POLICY_EVIDENCE
 
 
 @register("evaluate", "psec-td-estimate", unsupported=("memory",))

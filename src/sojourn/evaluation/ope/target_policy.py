@@ -18,6 +18,8 @@ PROBE_STATES = 100
 """The most states at which a function is called repeatedly, to find whether it is stochastic."""
 MAX_DRAWS, MAX_CALLS = 2000, 1_000_000
 """The limits on the actions sampled to estimate its probabilities: for each state, and in all."""
+MEAN_DRAWS = 16
+"""The most actions sampled in each state to estimate their mean."""
 
 BatchedActor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From encoded observations, and the index of each one's episode, to encoded actions."""
@@ -112,6 +114,15 @@ class TargetPolicy:
             one_hots = (space.features(self.actions(log, obs)).astype(float) for _ in range(draws))
             probs = sum(one_hots) / draws
         return np.column_stack([probs, (1 - probs.sum(1)).clip(0)])
+
+    def mean_actions(self, log: OfflineDataset, obs: np.ndarray) -> np.ndarray:
+        """The expected features of its action in each state: exact if discrete, else sampled."""
+        if log.spaces.discrete:
+            return self.probabilities(log, obs)[:, :-1]
+        draws = int(np.clip(MAX_CALLS // len(obs), 1, MEAN_DRAWS))
+        return (
+            sum(log.spaces.actions.features(self.actions(log, obs)) for _ in range(draws)) / draws
+        )
 
     def _reset_copy(self) -> Any:
         try:
