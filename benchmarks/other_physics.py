@@ -12,15 +12,17 @@ from benchmarks.runner import benchmark, main
 
 TASKS = ("Hopper", "Walker2d", "HalfCheetah", "Ant")
 CHANGES = GRAVITY, DENSITY, FRICTION = ("gravity=0.5", "density=2", "joint_friction=3")
-SECONDS, MATCH_SECONDS, LONGER_SECONDS = 60, 120, 240
+SECONDS, MATCH_SECONDS = 60, 120
 EPISODES, MATCH_EPISODES = 5, 20
-METHODS = {
-    "`i2l`": "--method i2l",
-    "`gaifo`": "--method gaifo",
-    # As it was published: no gradient penalty, and no absorbing states.
-    "Plain `gaifo`": (
-        "--method gaifo --settings discriminator.penalty=0 absorbing=false end_weight=0"
-    ),
+STEPS = dict.fromkeys(TASKS, 1_000_000) | {"Ant": 400_000}
+"""Of `i2l` and its controls. A step of Ant costs the most."""
+PLAIN = "--settings discriminator.penalty=0 absorbing=false end_weight=0 learner.envs=8"
+PLAIN += " learner.horizon=256"
+"""No gradient penalty and no absorbing states, as they were published, and `i2l`'s own PPO."""
+CONTROLS = {
+    "Constant reward": "--method i2l --settings discriminator.learning_rate=0",
+    "Plain `gaifo`": f"--method gaifo {PLAIN}",
+    "Plain `gail-s`": f"--method gail-s {PLAIN}",
 }
 HOPPER_VARIANTS = {
     "`match`": "--states-only",
@@ -55,9 +57,9 @@ def score(policy, task, change, env=None, episodes=EPISODES):
     return found.mean_return / expert_return(task)
 
 
-def learn(task, change, *words, env=None, seconds=SECONDS, episodes=EPISODES):
+def learn(task, change, *words, env=None, budget=("--seconds", SECONDS), episodes=EPISODES):
     """The run of a command under the changed dynamics, and its score."""
-    done = run(*words, "--env", env or f"{task}-v4", "--dynamics", change, "--seconds", seconds)
+    done = run(*words, "--env", env or f"{task}-v4", "--dynamics", change, *budget)
     return done, score(done.policy, task, change, env, episodes)
 
 
@@ -65,14 +67,37 @@ def imitate(task, change, flags, **options):
     return learn(task, change, "imitate", recording(task), *flags.split(), **options)
 
 
+def at_steps(task, change, flags, steps):
+    return imitate(task, change, f"--states-only {flags}", budget=("--steps", steps))
+
+
 @benchmark(
     product(TASKS, CHANGES),
-    LABELS | dict.fromkeys(["Demonstrator", *METHODS], SCORE),
+    LABELS
+    | {"Steps": "{:,}", "Demonstrator": SCORE, "`i2l`": SCORE}
+    | dict.fromkeys(CONTROLS, SCORE)
+    | {"`i2l`'s time": "{:.0f} s", "`gaifo`'s": "{:.0f} s"},
     parallel=True,
 )
-def compare(task, change):
-    scores = [imitate(task, change, f"--states-only {flags}")[1] for flags in METHODS.values()]
-    return score(expert_policy(task), task, change), *scores
+def i2l(task, change):
+    steps = STEPS[task]
+    own = [at_steps(task, change, f"--method i2l --seed {seed}", steps) for seed in SEEDS]
+    controls = [at_steps(task, change, flags, steps) for flags in CONTROLS.values()]
+    yield from (steps, score(expert_policy(task), task, change), [found for _, found in own])
+    yield from (found for _, found in controls)
+    yield from (np.median([done.seconds for done, _ in own]), controls[1][0].seconds)
+
+
+@benchmark(
+    [("Hopper", GRAVITY, "paper", 5_000_000), ("Walker2d", GRAVITY, "quick", 2_000_000)],
+    LABELS | {"Preset": "`{}`", "Steps": "{:,}", "`i2l`": SCORE, "Time": "{:.0f} s"},
+    parallel=True,
+)
+def longer_i2l(task, change, preset, steps):
+    seeds = [0] if preset == "paper" else SEEDS
+    flags = f"--method i2l --settings preset={preset}"
+    results = [at_steps(task, change, f"{flags} --seed {seed}", steps) for seed in seeds]
+    return [found for _, found in results], np.median([done.seconds for done, _ in results])
 
 
 @benchmark(
@@ -82,7 +107,7 @@ def compare(task, change):
 )
 def match(task, change):
     """The reference is PPO on the true reward, from the best seed's policy."""
-    options = {"seconds": MATCH_SECONDS, "episodes": MATCH_EPISODES}
+    options = {"budget": ("--seconds", MATCH_SECONDS), "episodes": MATCH_EPISODES}
     results = [imitate(task, change, f"--states-only --seed {seed}", **options) for seed in SEEDS]
     runs, scores = zip(*results, strict=True)
     best = runs[np.argmax(scores)]
@@ -90,16 +115,6 @@ def match(task, change):
     words = "train", "--method", "ppo", "--init", best.folder, "--settings", "learning_rate=3e-3"
     _, reference = learn(task, change, *words, **options)
     return scores, reference, np.median(scores) / reference
-
-
-@benchmark(
-    product(["Walker2d"], (GRAVITY, DENSITY)),
-    LABELS | {"`i2l`": SCORE, "`gaifo`": SCORE},
-    parallel=True,
-)
-def longer_baselines(task, change):
-    for method in ("i2l", "gaifo"):
-        yield imitate(task, change, f"--states-only --method {method}", seconds=LONGER_SECONDS)[1]
 
 
 @benchmark(HOPPER_VARIANTS, {"Method": "{}", "Score": SCORE}, parallel=True)

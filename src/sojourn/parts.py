@@ -7,8 +7,9 @@ from typing import Any
 
 from sojourn.algorithms.goals.her import HER
 from sojourn.algorithms.goals.intrinsic_rewards import IntrinsicReward, L2Reward
-from sojourn.algorithms.imitation.adversarial import I2L, Adversarial
+from sojourn.algorithms.imitation.adversarial import Adversarial
 from sojourn.algorithms.imitation.bc import BehaviourCloning
+from sojourn.algorithms.imitation.i2l import I2L
 from sojourn.algorithms.imitation.match import Match
 from sojourn.algorithms.offline.conservative import CQL
 from sojourn.algorithms.offline.iql import IQL

@@ -55,6 +55,21 @@ def test_i2l_learns_in_another_action_space_and_its_buffer_nears_the_expert(seed
     assert [row["wasserstein"] for row in metrics(run) if "wasserstein" in row][-1] < 0.6
 
 
+def test_i2l_learns_to_stand_near_an_edge_where_survival_alone_does_not(seed):
+    """Passing 1 terminates, so the episodes that get closest to the goal soonest are falls."""
+    edge = partial(corridor, goal=0.8, far=True)
+    data = recording(lambda obs: np.clip([10 * (0.8 - obs[0])], -1, 1), edge)
+    options = {"method": "i2l", "states_only": True, "seed": seed, "steps": 40_000}
+    returns = []
+    for rate in (2e-3, 0):
+        settings = SHORT["settings"] | {"discriminator.learning_rate": rate}
+        run = imitate(data, edge, settings=settings, **options)
+        returns.append(sojourn.evaluate(run, edge).mean_return)
+    expert = data["rewards"].reshape(-1, 30).sum(1).mean()
+    assert returns[0] > 0.8 * expert
+    assert returns[1] < 0.3 * expert
+
+
 def test_matching_can_ignore_a_field_that_the_learner_cannot_reproduce(seed):
     def mirrored():
         space = Box(-np.inf, np.inf, (2,), np.float64)

@@ -95,7 +95,7 @@ def test_the_best_episodes_are_kept_whole_across_rounds(capacity, horizon, lengt
     steps = numbered_steps(horizon * sum(lengths))
     steps.terminated[np.cumsum(lengths) - 1] = True
     sampler = BestEpisodes(
-        LatestRollout(), steps.map(itemgetter((slice(None), 0))), capacity, (1, 1), 0
+        LatestRollout(), steps.map(itemgetter((slice(None), 0))), capacity, (1, 1)
     )
     for start in range(0, len(steps.obs), horizon):
         sampler.add(steps.map(itemgetter(np.s_[start : start + horizon])))

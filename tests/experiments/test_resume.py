@@ -16,6 +16,7 @@ import pytest
 import sojourn
 from sojourn.algorithms import configuration
 from sojourn.algorithms.imitation import match
+from sojourn.algorithms.imitation.i2l import I2L
 from sojourn.algorithms.reward.preferences import PreferenceOracle
 from sojourn.experiments import plan
 from sojourn.parts import TD3, Adversarial, Anchored, Discriminator
@@ -359,3 +360,5 @@ def test_an_imitation_run_from_before_the_present_distance_goes_on_from_its_poli
     assert record["restarted"] == ("from its best policy" if had_policy else "afresh")
     if name == "match-0.4":
         assert record["settings"]["learner.anchor"] == Anchored().anchor
+    else:
+        assert record["settings"]["critic.learning_rate"] == I2L().critic.learning_rate

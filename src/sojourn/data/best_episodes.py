@@ -17,16 +17,14 @@ class BestEpisodes(SamplerWrapper):
     of the demonstrations as its `reference`. The task's reward is dropped before steps are stored.
     """
 
-    def __init__(
-        self, inner: Sampler, expert: Step, capacity: int, shape: tuple[int, int], end_weight: int
-    ) -> None:
-        """`shape` and `end_weight` are as in `WithExpertSamples`."""
+    def __init__(self, inner: Sampler, expert: Step, capacity: int, shape: tuple[int, int]) -> None:
+        """`shape` is as in `WithExpertSamples`."""
         super().__init__(inner, 3 * shape[0] * shape[1])
         self.priority: Callable[[Step], float] = lambda episode: len(episode.obs)
         """Scores an episode. Kept episodes are scored again, since the critic keeps learning."""
         self.best: list[Step] = []
         self._expert = ReplayBuffer.from_steps(expert)
-        self._capacity, self._shape, self._end_weight = capacity, shape, end_weight
+        self._capacity, self._shape = capacity, shape
         self._splitter = EpisodeSplitter()
 
     def add(self, steps: Step) -> None:
@@ -38,7 +36,7 @@ class BestEpisodes(SamplerWrapper):
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         best = ReplayBuffer.from_steps(join(self.best)) if self.best else self.buffer
         learner, target, expert = (
-            buffer.sample_visitation(rng, (count, *self._shape), self._end_weight)
+            buffer.sample_visitation(rng, (count, *self._shape))
             for buffer in (self.buffer, best, self._expert)
         )
         return Batch(super().sample(rng, count).steps, learner, target, reference=expert)

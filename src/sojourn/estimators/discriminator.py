@@ -1,15 +1,16 @@
 """Networks that score a policy's visitation against a target's, mostly to give it a reward.
 
-They are GAIL's discriminator, a Wasserstein critic and AIRL's discriminator.
+They are GAIL's discriminator, two Wasserstein critics and AIRL's discriminator.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from sojourn.core import discount, setting
 from sojourn.estimators.discriminative_features import DiscriminativeFeatures
@@ -28,6 +29,7 @@ from sojourn.networks.mlp import ACTIVATIONS
 
 CHANGE_WEIGHT = 0.5
 """The scale of s' - s relative to s. It is below 1 because exploration noise shows most there."""
+RMSPROP = optax.rmsprop(1.0, decay=0.99, eps_in_sqrt=False)
 
 
 class DiscriminatorState(NamedTuple):
@@ -55,12 +57,16 @@ class Discriminator:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1)
     batch_size: int = setting(64, "Policy steps per update, and as many target steps.", least=1)
     learning_rate: float = setting(5e-4, "Adam's learning rate.")
-    penalty: float = setting(0.5, "Weight of the zero-centred gradient penalty.")
+    penalty: float = setting(0.5, "Weight of the gradient penalty.")
+    _: KW_ONLY  # so that a subclass's own fields keep their positions
+    target_norm: float = setting(0.0, "The gradient norm that is not penalised: 0, or WGAN-GP's 1.")
+    activation: str = setting("relu", "Activation of the hidden layers.", choices=ACTIVATIONS)
 
     def init(self, feature_spec: FeatureSpec, rng: np.random.Generator) -> DiscriminatorState:
         view = View.create(self.view, feature_spec, CHANGE_WEIGHT)
         sizes = (view.width(feature_spec.typical), *self.hidden, 1)
-        return DiscriminatorState(TrainState.start(MLP.create(rng, sizes, output_gain=0.1)), view)
+        network = MLP.create(rng, sizes, self.activation, output_gain=0.1)
+        return DiscriminatorState(TrainState.start(network), view)
 
     def score(self, state: DiscriminatorState, steps: Step) -> Array:
         """The network's output for each step: high where the target goes and the policy does not.
@@ -90,7 +96,8 @@ class Discriminator:
         standardised. `network` maps them to `[batch, 1]`. `key` is a fresh JAX random key.
         """
         loss = logistic_loss(*paired_scores(network, ours, target))
-        penalties = gradient_penalty(interpolated_gradients(network, ours, target, key))
+        gradients = interpolated_gradients(network, ours, target, key)
+        penalties = gradient_penalty(gradients, norm=self.target_norm)
         return loss + self.penalty * penalties.mean(), {"discriminator_loss": loss}
 
 
@@ -144,14 +151,16 @@ class WassersteinCritic(Discriminator):
 
         W = max over 1-Lipschitz f of E_target[f(x)] - E_policy[f(x)]
 
-    I2L (Gangwani and Peng 2020) bounds f by clipping its weights. This uses a one-sided gradient
-    penalty, E[max(‖∇ₓf‖ - 1, 0)²], which leaves the estimate in the features' own units.
+    A one-sided gradient penalty, E[max(‖∇ₓf‖ - 1, 0)²], bounds f and leaves the estimate in the
+    features' own units.
     """
 
     view: str = setting("s", VIEW_HELP, choices=VIEWS)
     batch_size: int = setting(128, "Policy steps per update, and as many target steps.", least=1)
     learning_rate: float = setting(1e-3, "Adam's learning rate.")
     penalty: float = setting(10.0, "Weight of the gradient penalty, on gradient norms above 1.")
+
+    ignores: ClassVar = ("target_norm",)
 
     def loss(self, network: MLP, ours: Array, target: Array, key: Array) -> tuple[Array, Metrics]:
         policy_score, target_score = paired_scores(network, ours, target)
@@ -161,6 +170,46 @@ class WassersteinCritic(Discriminator):
         # The penalty is soft, so the norms settle a little above 1, which inflates the gap.
         distance = gap / jnp.maximum(gradient_norm(gradients).mean(), 1)
         return self.penalty * penalty - gap, {"wasserstein": distance}
+
+
+@dataclass(frozen=True)
+class ClippedCritic(Discriminator):
+    """I2L's Wasserstein critic (Gangwani and Peng 2020), which clipped weights make Lipschitz.
+
+    RMSprop minimises E_policy[f] - E_target[f], plus `penalty` times each sample's E[max(-f, 0)].
+    """
+
+    view: str = setting("s", VIEW_HELP, choices=VIEWS)
+    hidden: tuple[int, ...] = setting((64, 64, 64), "Widths of the hidden layers.", least=1)
+    learning_rate: float = setting(5e-5, "RMSprop's learning rate.")
+    penalty: float = setting(2.0, "Weight of a penalty on negative scores.")
+    clip: float = setting(0.05, "Bound on the size of each weight and bias.", least=1e-8)
+    activation: str = setting("tanh", "Activation of the hidden layers.", choices=ACTIVATIONS)
+
+    ignores: ClassVar = ("target_norm",)
+
+    def init(self, feature_spec: FeatureSpec, rng: np.random.Generator) -> DiscriminatorState:
+        view = View.create(self.view, feature_spec, CHANGE_WEIGHT)
+        sizes = (view.width(feature_spec.typical), *self.hidden, 1)
+        network = MLP.create(rng, sizes, self.activation)
+        return DiscriminatorState(TrainState.start(self._clipped(network), RMSPROP), view)
+
+    def fit(
+        self, state: DiscriminatorState, policy_steps: Step, target_steps: Step, key: Array
+    ) -> tuple[DiscriminatorState, Metrics]:
+        state, metrics = super().fit(state, policy_steps, target_steps, key)
+        network = state.network._replace(model=self._clipped(state.network.model))
+        return state._replace(network=network), metrics
+
+    def loss(self, network: MLP, ours: Array, target: Array, key: Array) -> tuple[Array, Metrics]:
+        policy_score, target_score = paired_scores(network, ours, target)
+        gap = target_score.mean() - policy_score.mean()
+        negative = jnp.mean(jax.nn.relu(-policy_score) + jax.nn.relu(-target_score))
+        slope = gradient_norm(interpolated_gradients(network, ours, target, key)).max()
+        return self.penalty * negative - gap, {"wasserstein": gap / slope}
+
+    def _clipped(self, network: MLP) -> MLP:
+        return jax.tree.map(lambda each: each.clip(-self.clip, self.clip), network)
 
 
 class AIRLParameters(NamedTuple):

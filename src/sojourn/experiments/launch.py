@@ -24,10 +24,13 @@ from sojourn.training.folder import EARLIER, FROM_POLICY, POLICY, RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.result import Result
 
-REVISION = 6
+REVISION = 7
 """Increase it with any change after which an earlier checkpoint may no longer fit."""
 _METHODS_CHANGED = {"offline": 1, "imitate": 5, "reach aim": 6, "reward airl": 6}
+_METHODS_CHANGED |= {"imitate i2l": 7}
 """The revision of the last change to the stages of all of a job's methods, or of one of them."""
+_REPLACED_PARTS = {"match": "learner.", "i2l": "critic."}
+"""By method: a part that such a change replaced, so that its recorded defaults no longer suit."""
 _CODE_OWNERS = {"env": "environment", "env_kwargs": "environment", "method": "method's code"}
 """The arguments whose code is compared on resuming, and how each is named to the user."""
 
@@ -90,10 +93,9 @@ def _method_has_changed(record: Mapping[str, Any]) -> bool:
 def _recorded_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """All of them, so that a changed default does not change the run."""
     settings = without_removed(record.get("settings") or {})
-    if record.get("method") == "match" and _method_has_changed(record):
-        # Its learner was another, whose defaults would not suit this one.
+    if (part := _REPLACED_PARTS.get(record.get("method", ""))) and _method_has_changed(record):
         own = record["call"]["arguments"].get("settings") or {}
-        return {k: v for k, v in settings.items() if k in own or not k.startswith("learner.")}
+        return {k: v for k, v in settings.items() if k in own or not k.startswith(part)}
     return settings
 
 

@@ -1,4 +1,4 @@
-"""Adversarial imitation learning: GAIL, GAIfO, DAC, AIRL and I2L."""
+"""Adversarial imitation learning: GAIL, GAIfO, DAC and AIRL."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,15 +13,11 @@ from sojourn.algorithms.imitation.matching import MatchingContext, StageOptions,
 from sojourn.algorithms.imitation.problem import ImitationProblem
 from sojourn.core import Capabilities, InputError, register, setting
 from sojourn.core.registry import DEFAULT_SUPPORT
-from sojourn.data.best_episodes import BestEpisodes
 from sojourn.estimators.discriminator import (
     Discriminator,
-    DiscriminatorState,
     RewardDiscriminator,
     Shaped,
-    WassersteinCritic,
 )
-from sojourn.estimators.distance import occupancy_weights
 from sojourn.learners import PPO, Learner, OnlineLearner, UpdateContext
 from sojourn.learners.on_policy import OnPolicyLearner
 from sojourn.learners.sac import SAC
@@ -126,7 +122,7 @@ class Adversarial:
         if isinstance(self.discriminator, RewardDiscriminator):
             fit = partial(fit, log_policy=partial(_log_policy, self.actor(state)))
         fit_key, learner_key = jax.random.split(context.key)
-        fitted, fit_metrics = _scan_fit(
+        fitted, fit_metrics = scan_fit(
             fit, state.discriminator, batch.visited, batch.target, fit_key
         )
         batch = batch._replace(steps=batch.steps._replace(reward=self.reward(fitted, batch.steps)))
@@ -141,7 +137,7 @@ class Adversarial:
         return jnp.where(steps.terminated, reward / (1 - self.learner.gamma), reward)
 
 
-def _scan_fit(
+def scan_fit(
     fit: Callable[..., Any], state: Any, policy_steps: Step | None, target: Step | None, key: Array
 ) -> tuple[Any, Metrics]:
     """Apply an estimator's `fit` to each pair of minibatches in two `[update, batch]` samples."""
@@ -231,82 +227,3 @@ def dac() -> Adversarial:
     """
     learner = SAC(gamma=0.98, hidden=(64, 64), updates_per_step=0.5, n_step=3, temperature=0.05)
     return Adversarial(learner, Discriminator("sa"))
-
-
-class I2LState(NamedTuple):
-    adversarial: AdversarialState
-    critic: DiscriminatorState
-
-
-@register("imitate", "i2l", needs=("env",), unsupported=("memory",))
-@dataclass(frozen=True)
-class I2L:
-    """Indirect imitation: imitates its own most expert-like episodes.
-
-    A priority buffer B of the learner's own episodes replaces the demonstrations in AIRL. A
-    Wasserstein critic c of states ranks episodes for B by their mean c(s), where
-
-        W(B, expert) = max over 1-Lipschitz c of E_expert[c(s)] - E_B[c(s)]
-
-    B shares the learner's dynamics and action space, so the expert's may differ from both. The
-    error of using B is at most the reward's Lipschitz constant times W, which is logged as
-    `wasserstein`.
-
-    Source: Gangwani and Peng 2020.
-
-    Departures: the critic has a gradient penalty and Adam, not clipped weights and RMSprop; the
-    buffer is ranked again whenever an episode ends; a terminated episode is ranked as if it stayed
-    at its last step until the horizon; terminal steps are sampled 11 times as often; states are
-    standardised by fixed statistics of the demonstrations; actions are clipped, not squashed, and
-    log π is of the unclipped action; 8 environments; no policy with memory.
-    """
-
-    learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.98)
-    discriminator: RewardDiscriminator = RewardDiscriminator(
-        shaped=False, positivity=2.0, learning_rate=3e-4
-    )
-    critic: WassersteinCritic = WassersteinCritic()
-    capacity: int = setting(5, "Episodes in the priority buffer.", least=1)
-    fits_per_update: int = setting(16, "Discriminator and critic updates per round.", least=1)
-
-    ignores: ClassVar = ("learner.span", "critic.batch_size")
-
-    @property
-    def _adversarial(self) -> Adversarial:
-        return Adversarial(self.learner, self.discriminator, self.fits_per_update, absorbing=False)
-
-    def check(self, problem: ImitationProblem) -> None:
-        self._adversarial.check(problem)
-
-    def solve(self, run: Run, problem: ImitationProblem) -> None:
-        matching = prepare_matching(run, problem, problem.demos)
-        scaler = matching.obs_stats.scaler(matching.task.spaces.observations.pixels)
-        shape = self.fits_per_update, self.discriminator.batch_size
-        inner, expert = self.learner.sampler(matching.spec), matching.target._replace(action=None)
-        sampler = BestEpisodes(inner, expert, self.capacity, shape, self._adversarial.end_weight)
-
-        def priority(critic: DiscriminatorState, episode: Step) -> float:
-            scores = self.critic.score(critic, episode.map_obs(scaler))
-            weights = occupancy_weights(episode, matching.task.max_steps)
-            return float(np.average(scores, weights=weights))
-
-        def update_priority(state: TrainingState) -> None:
-            sampler.priority = partial(priority, jax.device_get(state.learner.critic))
-
-        adversarial = self._adversarial.init(matching, run.rng)
-        state = I2LState(adversarial, self.critic.init(matching.feature_spec, run.rng))
-        matching.train(run, self.learner, self, state, sampler, before_round=update_priority)
-
-    def actor(self, state: I2LState) -> Actor:
-        return self._adversarial.actor(state.adversarial)
-
-    def update(
-        self, state: I2LState, batch: Batch, context: UpdateContext
-    ) -> tuple[I2LState, Metrics]:
-        """`batch.target` samples the priority buffer, and `batch.reference` the demonstrations."""
-        critic_key, adversarial_key = jax.random.split(context.key)
-        samples = batch.target, batch.reference
-        critic, critic_metrics = _scan_fit(self.critic.fit, state.critic, *samples, critic_key)
-        context = context._replace(key=adversarial_key)
-        adversarial, metrics = self._adversarial.update(state.adversarial, batch, context)
-        return I2LState(adversarial, critic), metrics | critic_metrics
