@@ -10,16 +10,17 @@ from unittest.mock import patch
 import jax
 
 import sojourn
-from benchmarks.harness import SEEDS, cached, run, scratch_folder, steps_per_second
+from benchmarks.harness import SEEDS, FinishedRun, cached, run, scratch_folder, steps_per_second
 from benchmarks.peers import run_peer
 from benchmarks.runner import benchmark, main
 from sojourn.core.config import EnvConfig
 from sojourn.simulators.task import TeamTask
 from sojourn.training import collector, loop
 
-KITING, SPREAD = "3s_vs_4z", "simple_spread"
+KITING, HARDER_KITING, SPREAD = "3s_vs_4z", "3s_vs_5z", "simple_spread"
 STEPS = {
     KITING: 600_000,
+    HARDER_KITING: 600_000,
     SPREAD: 120_000,
     "3m": 2 * 10**6,
     "2s3z": 1_500_000,
@@ -125,6 +126,19 @@ def matching(task, method):
     if task == SPREAD:
         return steps, None, [result["mean_return"] for result in results]
     return steps, [result["success_rate"] for result in results], None
+
+
+@benchmark(
+    product([HARDER_KITING], [200_000, 400_000]),
+    {"Battle": "`{}`", "Steps": "{:,}", "Demonstrators": "{:.0%}"}
+    | {"`ippo`": "{:.0%}", "`dm2`": "{:.0%}", "`ippo`'s time": "{:.0f} s", "`dm2`'s": "{:.0f} s"},
+    parallel=True,
+)
+def equal_steps(task, steps):
+    yield FinishedRun(demonstrators(task), 0).result["success_rate"]
+    runs = [[coordinate(task, m, seed, steps=steps) for seed in SEEDS] for m in ("ippo", "dm2")]
+    yield from ([done.result["success_rate"] for done in each] for each in runs)
+    yield from (median(done.seconds for done in each) for each in runs)
 
 
 def ippo_rate(task, steps):

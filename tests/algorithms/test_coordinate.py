@@ -21,7 +21,7 @@ from sojourn.networks.onnx_file import OnnxPolicy
 from sojourn.networks.policy_spec import PolicySpec
 from sojourn.simulators.rollouts import StepCollector
 from tests.team_toys import Motley, Road, keep_to
-from tests.toys import team_task_of
+from tests.toys import metrics, team_task_of
 
 OPTIMAL_RETURN = (8 + 3 + 8) / 3
 """Of `Motley`: the mean over its agents."""
@@ -81,6 +81,17 @@ def test_dm2_settles_on_the_demonstrated_convention(side, seed):
     run = coordinate(Road, demos="demos", steps=8000, seed=seed)
     assert (run.method, run.mean_return) == ("dm2", 8)
     assert run.policy(dict.fromkeys(("ann", "bob"), np.zeros(2))) == {"ann": side, "bob": side}
+
+
+@pytest.mark.unoptimised
+def test_dm2s_published_reward_learns_the_convention_with_no_task_reward(seed):
+    sojourn.record(keep_to(1), Road, out="demos", states_only=True)
+    settings = {"preset": "paper", "matching.task_reward": 0, "learner.learning_rate": 3e-3}
+    settings |= {"matching.updates": 8, "matching.discriminator.batch_size": 64}
+    run = coordinate(Road, demos="demos", steps=8000, settings=settings, seed=seed)
+    assert run.policy(dict.fromkeys(("ann", "bob"), np.zeros(2))) == {"ann": 1, "bob": 1}
+    weights = [row["matching_weight"] for row in metrics(run) if "matching_weight" in row]
+    assert weights[-1] == pytest.approx(0.03)
 
 
 @pytest.mark.unoptimised

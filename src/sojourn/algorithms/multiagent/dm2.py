@@ -1,7 +1,7 @@
 """DM2: decentralised multi-agent RL by distribution matching."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from sojourn.algorithms.multiagent.methods import IPPO
 from sojourn.algorithms.multiagent.problem import MultiAgentProblem
 from sojourn.core import register, setting
+from sojourn.core.settings import prefixed, preset
 from sojourn.data.samplers import Sampler, WithAgentDemonstrations, WithBestEpisodes
 from sojourn.estimators.discriminator import Discriminator, DiscriminatorState
 from sojourn.estimators.features import FeatureSpec
@@ -18,10 +19,25 @@ from sojourn.learners.independent import IndependentLearners
 from sojourn.learners.on_policy import weighted_mean
 from sojourn.maths.moments import RunningMeanStd
 from sojourn.maths.returns import gae
-from sojourn.mdp import Batch, Metrics, Step
+from sojourn.mdp import Array, Batch, Metrics, Step
 from sojourn.mdp.multiagent import mask_width
 from sojourn.networks import Actor, PolicySpec
 from sojourn.training.run import Run
+
+PAPER_LEARNER = prefixed(
+    "learner",
+    envs=256,
+    horizon=100,
+    batch_size=25_600,
+    epochs=10,
+    clip=0.05,
+    learning_rate=5e-4,
+    max_gradient_norm=10,
+)
+# The authors' weight is 0.3, where a win returns ten times as much as in SMAX.
+PAPER_MATCHING = prefixed("matching", updates=120, adaptive=False, weight=0.03) | prefixed(
+    "matching.discriminator", batch_size=6400, activation="tanh", penalty=10, target_norm=1
+)
 
 
 class DM2State(NamedTuple):
@@ -39,6 +55,7 @@ class DistributionMatching:
     updates: int = setting(8, "Discriminator updates in each round.", least=1)
     weight: float = setting(1.0, "Weight of the matching reward, once scaled to the task's.")
     task_reward: float = setting(1.0, "Weight of the task's reward; 0 is pure imitation.")
+    adaptive: bool = setting(True, "Centre the matching reward, scale it, and let it decay.")
 
     @property
     def batch_shape(self) -> tuple[int, int]:
@@ -75,21 +92,25 @@ class DM2Learner:
         # The discriminator is trained on observations alone, with no terminal flag set.
         logit = discriminator.score(fitted, steps._replace(terminated=jnp.zeros_like(steps.ended)))
         task_reward = settings.task_reward * steps.reward
-        match_reward = steps.weight * (logit - weighted_mean(logit, steps.weight))
-        # Returns discounted by gamma * lambda, which is the horizon of the advantages.
-        returns = [
-            gae(steps._replace(reward=r), 0, 0, self.learner.gamma, self.learner.gae_lambda).ravel()
-            for r in (task_reward, match_reward)
-        ]
-        return_stats = state.return_stats.merged(jnp.stack(returns, -1))
-        task_std, match_std = return_stats.deviation
-        # Until the task has given any reward, the scale does not matter.
-        scale = jnp.where(task_std > 0, task_std / (match_std + 1e-6) * (1 - context.progress), 1)
+        match_reward, return_stats, scale = steps.weight * logit, state.return_stats, jnp.ones(())
+        if settings.adaptive:
+            match_reward -= steps.weight * weighted_mean(logit, steps.weight)
+            returns = [self._returns(steps, reward) for reward in (task_reward, match_reward)]
+            return_stats = return_stats.merged(jnp.stack(returns, -1))
+            task_std, match_std = return_stats.deviation
+            ratio = task_std / (match_std + 1e-6) * (1 - context.progress)
+            # Until the task has given any reward, the scale does not matter.
+            scale = jnp.where(task_std > 0, ratio, 1)
         weight = settings.weight * scale
         relabelled = steps._replace(reward=task_reward + weight * match_reward)
         learner, metrics = self.learner.update(state.learner, Batch(relabelled), context)
         metrics = metrics | fit_metrics | {"matching_weight": weight}
         return DM2State(learner, fitted, return_stats), metrics
+
+    def _returns(self, steps: Step, reward: Array) -> Array:
+        """Discounted by gamma * lambda, which is the horizon of the advantages."""
+        gamma, gae_lambda = self.learner.gamma, self.learner.gae_lambda
+        return gae(steps._replace(reward=reward), 0, 0, gamma, gae_lambda).ravel()
 
 
 @register("coordinate", "dm2", needs=("demos",))
@@ -110,10 +131,15 @@ class DM2(IPPO):
     Departures: as `ippo`; the logit is centred, so that it favours neither surviving nor dying; c
     is scaled to the task's returns, and decays to zero so that a team can surpass its
     demonstrators; 8 discriminator updates a round in place of 120, with a zero-centred gradient
-    penalty; episodes are not padded to the time limit.
+    penalty; small rollouts and minibatches; `preset=paper` undoes these, with the authors' settings
+    for 5m_vs_6m, and their memory needs --recurrent; episodes are not padded to the time limit; an
+    agent sees neither its index nor its last action.
     """
 
     matching: DistributionMatching = DistributionMatching()
+    preset: str = preset()
+
+    presets: ClassVar = {"paper": PAPER_LEARNER | PAPER_MATCHING}
 
     def sampler(self, problem: MultiAgentProblem) -> Sampler:
         team_spec, shape = problem.task.team_spec, self.matching.batch_shape
@@ -137,10 +163,12 @@ class DM2SelfImitation(DM2):
 
     Source: Wang et al. 2023.
 
-    Departures: as `dm2`; it keeps 128 episodes in place of 1,024.
+    Departures: as `dm2`; it keeps 128 episodes, and 1,024 under `preset=paper`.
     """
 
     episodes: int = setting(128, "How many of its best episodes each agent keeps.", least=1)
+
+    presets: ClassVar = {"paper": DM2.presets["paper"] | {"episodes": 1024}}
 
     def sampler(self, problem: MultiAgentProblem) -> Sampler:
         team_spec, shape = problem.task.team_spec, self.matching.batch_shape

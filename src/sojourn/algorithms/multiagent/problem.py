@@ -12,6 +12,7 @@ from sojourn.algorithms.jobs import CoordinateJob
 from sojourn.algorithms.problem import Method, Problem, describe_policy, policy_spec
 from sojourn.core import Capability, Check
 from sojourn.core.config import ReadingOptions
+from sojourn.core.settings import values
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.data.recording import Recording
 from sojourn.data.team_files import read_team
@@ -83,8 +84,9 @@ def build(job: CoordinateJob) -> tuple[ChosenMethod, MultiAgentProblem]:
     task, config = TeamTask(job.environment), job.policy
 
     def adapt(method: Any) -> Any:
-        """A simulator in JAX is only fast in large batches."""
-        if task.jax_env and method.learner == TEAM_PPO:
+        """A simulator in JAX is only fast in large batches. A preset has batches of its own."""
+        preset = (values(method) | dict(job.algorithm.settings or {})).get("preset")
+        if task.jax_env and method.learner == TEAM_PPO and preset != "paper":
             return replace(method, learner=replace(TEAM_PPO, envs=128, horizon=32, batch_size=512))
         return method
 
