@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +25,13 @@ class Pair(NamedTuple):
 
     env: str
     real: dict
-    training_steps: int = 1_000_000
-    retraining_steps: int = 400_000
+    training_steps: int = 400_000
+    retraining_steps: int = 600_000
     sim: dict = {}  # noqa: RUF012
 
 
 PAIRS = {
-    "heavy pendulum": Pair("InvertedPendulum-v5", {"dynamics": {"mass.pole": 50}}, 10**5, 10**5),
+    "heavy pendulum": Pair("InvertedPendulum-v5", {"dynamics": {"mass.pole": 50}}, 30_000, 10**5),
     "heavy Hopper": Pair("Hopper-v5", {"dynamics": {"mass.torso": 1.64}}),
     "heavy HalfCheetah": Pair("HalfCheetah-v5", {"dynamics": {"density": 1.43}}),
     "heavy Walker2d": Pair("Walker2d-v5", {"dynamics": {"mass.torso": 2.73}}),
@@ -43,8 +44,11 @@ PAIRS = {
 *GAPS, UNCHANGED = PAIRS
 HEAVY, DELAYED = GAPS[:4], GAPS[4]
 PENDULUM, HOPPER, CHEETAH, WALKER = HEAVY
-METHOD_STEPS = dict.fromkeys(["garat", "garat game.learner.learning_rate=0", "gat", "rgat"], 10_000)
-METHOD_STEPS |= dict.fromkeys(["ane", "rarl", "randomize"], 0)
+REAL_STEPS = 10_000
+METHODS = {"calibrate": 1, "garat": 2, "garat preset=paper": 1, "gat": 2, "rgat": 2}
+METHODS |= {"garat game.learner.learning_rate=0": 1, "ane": 1, "rarl": 1, "randomize": 1}
+"""The rounds of each. A second gains nothing for a method that is exact or that ignores the log."""
+NO_NOISE = "--settings", "noise=0"
 CURVE_STEPS = (100, 1000, 10_000)
 SCORE = "{:.2f}"
 
@@ -58,9 +62,19 @@ def cached_run(name, *words):
     return cached(f"grounding/{name.replace('/', '-')}", lambda: run(*words).folder)
 
 
+def fine_tuned(name, pair, start, steps, options):
+    """An identity grounding makes `train` use the settings of a retraining."""
+    words = "--env", pair.env, *flags(options)
+    identity = cached_run(f"{name}-identity", "ground", *words, "--method", "ane", *NO_NOISE)
+    words += "--grounding", identity, "--init", start, "--steps", steps
+    return cached_run(name, "train", *words)
+
+
 def simulator_policy(pair):
-    words = "--env", pair.env, "--method", "ppo", "--steps", pair.training_steps, *flags(pair.sim)
-    return cached_run(pair.env, "train", *words)
+    """Trained by `train`'s default, and then to convergence by the retraining's learner."""
+    words = "--env", pair.env, "--steps", pair.training_steps, *flags(pair.sim)
+    start = cached_run(pair.env, "train", *words)
+    return fine_tuned(f"{pair.env}-tuned", pair, start, 2 * pair.retraining_steps, pair.sim)
 
 
 @cache
@@ -76,12 +90,8 @@ def reference_returns(name):
     real system, for twice the steps of a retraining.
     """
     pair, start = PAIRS[name], simulator_policy(PAIRS[name])
-    words = "--env", pair.env, *flags(pair.real)
-    # An identity grounding makes `train` use the settings of a retraining.
-    identity = "--method", "ane", "--settings", "noise=0"
-    words += "--grounding", cached_run(f"{name}-identity", "ground", *words, *identity)
-    words += "--init", start, "--steps", 2 * pair.retraining_steps
-    return real_return(name, start), real_return(name, cached_run(f"{name}-real", "train", *words))
+    tuned = fine_tuned(f"{name}-real", pair, start, 2 * pair.retraining_steps, pair.real)
+    return real_return(name, start), real_return(name, tuned)
 
 
 def real_log(name, policy, steps, seed, sensor_noise=0.0):
@@ -102,27 +112,23 @@ def real_log(name, policy, steps, seed, sensor_noise=0.0):
     return save_arrays(states | {"actions": action, "terminals": terminals, "timeouts": timeouts})
 
 
-def transfer(name, method, real_steps, seed=0, *, rounds=1, retraining_factor=1):
-    """Ground and retrain. Gives the score, and the last runs of `ground` and `train`.
+def transfer(name, method, real_steps, seed=0, rounds=1):
+    """The score of `sojourn transfer`, and its seconds.
 
     `method` may be followed by its settings. The rounds share the real steps and the retraining.
+    No real episodes choose among the rounds, so every method is scored by its last policy.
     """
-    pair, policy = PAIRS[name], simulator_policy(PAIRS[name])
-    method, *settings = method.split()
-    common = "--env", pair.env, *flags(pair.sim), "--seed", seed
-    steps, logs = retraining_factor * pair.retraining_steps // rounds, []
-    for index in range(rounds):
-        if real_steps:
-            logs.append(real_log(name, policy, real_steps // rounds, seed + 10 * index))
-        words = ["--policy", policy, "--method", method]
-        if settings:
-            words += ["--settings", *settings]
-        grounded = run("ground", *logs, *words, *common)
-        words = "--grounding", grounded.folder, "--steps", steps, "--init", policy
-        retrained = run("train", *words, *common)
-        policy = retrained.folder
+    pair, (method, *settings) = PAIRS[name], method.split()
+    real = {"real_kwargs": pair.real.get("env_kwargs"), "real_dynamics": pair.real.get("dynamics")}
+    words = ["transfer", simulator_policy(pair), "--env", pair.env, "--real", pair.env]
+    words += flags(pair.sim | {option: value for option, value in real.items() if value})
+    words += ["--method", method, "--rounds", rounds, "--episodes", 0, "--seed", seed]
+    words += ["--real-steps", real_steps // rounds, "--steps", pair.retraining_steps // rounds]
+    if settings:
+        words += ["--settings", *settings]
+    done = run(*words)
     low, high = reference_returns(name)
-    return (real_return(name, policy) - low) / (high - low), grounded, retrained
+    return (real_return(name, done.folder) - low) / (high - low), done.seconds
 
 
 @benchmark(GAPS, {"Pair": "{}", "Score 0": "{:,.0f}", "Score 1": "{:,.0f}"}, parallel=True)
@@ -131,44 +137,15 @@ def references(name):
 
 
 @benchmark(
-    GAPS[:-1],
-    {"Pair": "{}", "Score": SCORE, "Retrained twice as long, seed 1": SCORE}
-    | {"Held-out error before": "{:.3f}", "Held-out error after": "{:.3f}"}
-    | {"Grounding": "{:.0f} s", "Retraining": "{:.0f} s"},
+    product(GAPS, METHODS),
+    {"Pair": "{}", "Method and setting": "`{}`", "Score": SCORE, "Time": "{:.0f} s"},
     parallel=True,
 )
-def calibrate(name):
-    score, grounded, retrained = transfer(name, "calibrate", 2000)
-    longer = None
-    if name in (HOPPER, CHEETAH, WALKER, DELAYED):
-        longer = transfer(name, "calibrate", 2000, 1, retraining_factor=2)[0]
-    errors = grounded.result["error_before"], grounded.result["error_after"]
-    return score, longer, *errors, grounded.seconds, retrained.seconds
-
-
-@benchmark(
-    [name for name in GAPS if name != DELAYED], {"Pair": "{}", "Score": SCORE}, parallel=True
-)
-def garat(name):
-    yield [transfer(name, "garat", 10_000, seed)[0] for seed in (SEEDS if name in HEAVY else [0])]
-
-
-@benchmark(
-    [(HOPPER, 3), (CHEETAH, 4), (WALKER, 4)],
-    {"Pair": "{}", "Rounds": "{}", "Score": SCORE},
-    parallel=True,
-)
-def rounds(name, count):
-    yield transfer(name, "garat", 10_000, rounds=count)[0]
-
-
-@benchmark(
-    METHOD_STEPS.items(),
-    {"Method and setting": "`{}`", "Real steps": "{:,}", PENDULUM: SCORE, CHEETAH: SCORE},
-    parallel=True,
-)
-def methods(method, real_steps):
-    return [transfer(name, method, real_steps)[0] for name in (PENDULUM, CHEETAH)]
+def methods(name, method):
+    seeds = SEEDS if method == "garat" else [0]
+    results = [transfer(name, method, REAL_STEPS, seed, METHODS[method]) for seed in seeds]
+    scores, seconds = zip(*results, strict=True)
+    return scores, np.median(seconds)
 
 
 def plot(table):

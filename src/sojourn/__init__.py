@@ -18,9 +18,10 @@ from sojourn.api.training import (
     reward,
     train,
 )
+from sojourn.api.transfer import transfer
 from sojourn.core import Check, Estimate, InputError, TrainingError
 from sojourn.core.results import Inspection
-from sojourn.experiments.result import Sweep
+from sojourn.experiments.result import Sweep, Transfer
 from sojourn.training.result import Result
 
 __version__ = "0.5.0.dev0"
@@ -41,6 +42,7 @@ __all__ = [
     "Result",
     "Sweep",
     "TrainingError",
+    "Transfer",
     "convert",
     "coordinate",
     "demo",
@@ -60,4 +62,5 @@ __all__ = [
     "reward",
     "sweep",
     "train",
+    "transfer",
 ]

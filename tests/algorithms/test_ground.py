@@ -107,10 +107,9 @@ WEAK_MOTOR = partial(barge, power=0.5, current=0.3)
             "garat",
             {
                 "steps": 24_000,
-                "settings": {f"game.learner.{k}": v for k, v in SHORT_ROUNDS.items()}
-                | {"keeps_noise": False},
+                "settings": {f"game.learner.{k}": v for k, v in SHORT_ROUNDS.items()},
             },
-            0.4,
+            0.3,
         ),
     ],
 )
@@ -121,6 +120,16 @@ def test_an_action_transformer_closes_the_gap_of_a_black_box(method, options, sh
     assert run.error_after < share_left * run.error_before
     assert not any("No permitted action" in note for note in run.notes)
     assert not (run.path / "policy.safetensors").exists()
+
+
+def test_garat_matches_a_system_that_keeps_falling(seed):
+    """Every logged episode terminates, but the transformer must not be paid to end them."""
+    heavy, rng = {"mass.pole": 20}, np.random.default_rng(seed)
+    log = recording(lambda obs: rng.uniform(-2, 2, 1), POLE, 150, dynamics=heavy)
+    assert log["terminals"].sum() == 150
+    settings = within("game.learner", SHORT_ROUNDS)
+    run = ground(log, POLE, method="garat", settings=settings, steps=40_000, seed=seed)
+    assert run.error_after < 0.15 * run.error_before
 
 
 def test_rgat_learns_a_permutation_of_discrete_actions(seed):

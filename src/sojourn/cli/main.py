@@ -22,7 +22,7 @@ from sojourn.core.machine import command_started, reserve_stdout
 _FUNCTIONS: list[Callable[..., Any]] = [
     # Training.
     *(sojourn.demo, sojourn.imitate, sojourn.reward, sojourn.train, sojourn.reach),
-    *(sojourn.ground, sojourn.coordinate, sojourn.offline, sojourn.resume),
+    *(sojourn.ground, sojourn.transfer, sojourn.coordinate, sojourn.offline, sojourn.resume),
     # Using and comparing runs.
     *(sojourn.evaluate, sojourn.export, sojourn.report, sojourn.sweep),
     # Data, and the list of methods.

@@ -1,5 +1,6 @@
 """The input features of discriminators, reward networks and dynamics models."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,29 @@ class View:
             features.append(steps.traces.reshape(*steps.obs.shape[:-1], -1))
         features.append(np.float32(TERMINAL_FLAG) * steps.terminated[..., None])
         return namespace(steps.obs).concatenate(features, axis=-1)
+
+
+@module
+class ResidualView:
+    """The features of an "ss" `view`, with a forward model's residual in place of s' - s.
+
+    A discriminator then sees small errors in the dynamics without learning the dynamics itself.
+    Terminal steps are not flagged, or an action transformer could gain by tripping the agent.
+    """
+
+    view: View
+    gain: Array
+    """Multiplies each entry of the residual. Its arcsinh is then taken, to limit impacts."""
+    model: MLP | None = None
+    """Predicts s' - s from a step's observation. None predicts no change."""
+
+    def __call__(self, steps: Step) -> Array:
+        xp, residual = namespace(steps.obs), steps.next_obs - steps.obs
+        if self.model is not None:
+            residual = residual - self.model(steps.obs)
+        next_obs = steps.obs + xp.arcsinh(self.gain * residual)
+        steps = steps._replace(next_obs=next_obs, terminated=xp.zeros_like(steps.terminated))
+        return replace(self.view, change_gain=1.0)(steps)
 
 
 def state_action(obs: Array, unit_actions: Array, actions: Actions) -> np.ndarray:

@@ -27,9 +27,9 @@ from sojourn.training.result import Result
 REVISION = 7
 """Increase it with any change after which an earlier checkpoint may no longer fit."""
 _METHODS_CHANGED = {"offline": 1, "imitate": 5, "reach aim": 6, "reward airl": 6}
-_METHODS_CHANGED |= {"imitate i2l": 7}
+_METHODS_CHANGED |= {"imitate i2l": 7, "ground garat": 7, "ground calibrate": 7}
 """The revision of the last change to the stages of all of a job's methods, or of one of them."""
-_REPLACED_PARTS = {"match": "learner.", "i2l": "critic."}
+_REPLACED_PARTS = {"match": "learner.", "i2l": "critic.", "garat": "game.", "calibrate": "garat."}
 """By method: a part that such a change replaced, so that its recorded defaults no longer suit."""
 _CODE_OWNERS = {"env": "environment", "env_kwargs": "environment", "method": "method's code"}
 """The arguments whose code is compared on resuming, and how each is named to the user."""

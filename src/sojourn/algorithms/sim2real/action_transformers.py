@@ -10,15 +10,16 @@ from typing import ClassVar
 import numpy as np
 
 from sojourn.algorithms.imitation.adversarial import Adversarial
-from sojourn.algorithms.imitation.matching import prepare_matching
+from sojourn.algorithms.imitation.matching import MatchingContext, prepare_matching
 from sojourn.algorithms.imitation.problem import ImitationProblem
 from sojourn.algorithms.sim2real.context import GroundingContext
 from sojourn.algorithms.sim2real.method import GroundingMethod
 from sojourn.algorithms.sim2real.transform_env import ActionTransformEnv
 from sojourn.core import register, setting
+from sojourn.core.settings import prefixed, preset
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.estimators.discriminator import Discriminator
-from sojourn.estimators.features import state_action
+from sojourn.estimators.features import ResidualView, View, state_action
 from sojourn.estimators.grounding import ActionTransformer, Grounding
 from sojourn.estimators.regression import MLPRegressor
 from sojourn.estimators.system_id.multi_step import rms_change
@@ -34,6 +35,29 @@ MAX_OFFSET = 2.0
 """The width of [-1, 1], so that a transformer can turn any unit action into any other."""
 TRANSFORMER_PPO = PPO(horizon=32, epochs=4, learning_rate=2e-3, activation="relu")
 """ReLU extrapolates where tanh saturates, and a fine-tuned policy leaves the log's range."""
+MIN_RESIDUAL = 0.05
+"""The least unit of a forward model's residuals, as a share of the deviation of s' - s."""
+GARAT_PAPER = {"residuals": False, "keeps_noise": True, "game.fits_per_update": 2}
+GARAT_PAPER |= prefixed(
+    "game.learner",
+    envs=10,
+    horizon=500,
+    epochs=1,
+    batch_size=2500,
+    clip=0.1,
+    gamma=0.99,
+    learning_rate=3e-4,
+    entropy_bonus=0.01,
+    activation="tanh",
+)
+GARAT_PAPER |= prefixed(
+    "game.discriminator",
+    hidden=(64, 64, 64),
+    batch_size=256,
+    learning_rate=3e-3,
+    penalty=10,
+    target_norm=1,
+)
 
 
 @register("ground", "garat", needs=("data",), unsupported=("images",))
@@ -46,24 +70,32 @@ class GARAT(GroundingMethod):
         min over g, max over D of E_log[log D(s, a, s')] + E_g[log(1 - D(s, a, s'))]
 
     PPO trains g on the reward -log(1 - D). D sees the agent's action a, never the transformed one.
-    It needs no dynamics model, and handles discrete and unbounded actions.
+    It handles discrete and unbounded actions. `sojourn transfer` runs it in rounds.
 
     Source: Desai et al. 2020.
 
-    Departures: a smaller discriminator, with Adam and a weak zero-centred gradient penalty; its
-    samples include the transformer's exploration noise; terminal states are absorbing, and count
-    10 extra times in its loss; many small updates in place of fifty large ones, with a discount of
-    0.9; one round of grounding per run; a control cost applies to the transformed action.
+    Departures: D sees s' less the prediction of a forward model of the log; it is smaller, with a
+    zero-centred gradient penalty; many small updates in place of fifty large ones, with a discount
+    of 0; the agent retrains without the transformer's noise; `preset=paper` undoes these; D has
+    Adam and no skip connection, and its samples include the transformer's exploration noise; the
+    agent retrains with PPO; a control cost applies to the transformed action.
     """
 
     game: Adversarial = Adversarial(
-        replace(TRANSFORMER_PPO, gamma=0.9, noise=0.15),
-        Discriminator("ss", batch_size=128, learning_rate=2e-3, penalty=0.003),
+        # An offset shows in the very next state, so later rewards would only add variance.
+        replace(TRANSFORMER_PPO, gamma=0.0, noise=0.08),
+        Discriminator("ss", batch_size=128, learning_rate=2e-3, penalty=0.3),
         fits_per_update=8,
+        end_weight=0,
+        absorbing=False,
     )
     """The adversarial imitation. Its "states" are the pairs (s, a)."""
-    keeps_noise: bool = setting(True, "Keep the transformer's exploration noise in the grounding.")
+    forward: MLPRegressor = MLPRegressor()
+    residuals: bool = setting(True, "The discriminator sees s' less a forward model's prediction.")
+    keeps_noise: bool = setting(False, "Keep the transformer's exploration noise in the grounding.")
+    preset: str = preset()
 
+    presets: ClassVar = {"paper": GARAT_PAPER}
     ignores: ClassVar = ("game.learner.span",)
 
     def ground(self, context: GroundingContext, start: Grounding) -> Grounding:
@@ -75,14 +107,27 @@ class GARAT(GroundingMethod):
         matching = prepare_matching(run, ImitationProblem(demos, env, spec), demos)
         run.set_evaluator(None)  # it would select by states alone; the last transformer is kept
         state = self.game.init(matching, run.rng)
-        # Hide a' - a, so that the discriminator sees (s, a, s') and not the agent's next action.
-        state.discriminator.view.change_gain[-actions.size :] = 0
+        view = self._view(context, matching, state.discriminator.view)
+        state = state._replace(discriminator=state.discriminator._replace(view=view))
         length = DEFAULT_STEPS if run.budget.open_ended else np.inf
         trained = self.game.train_adversarial(run, matching, state, length=length)
         policy, noise = policy_of(self.game, trained), 0.0
         if self.keeps_noise and policy.actor.log_std is not None:
             noise = MAX_OFFSET * float(np.exp(policy.actor.log_std).mean())
         return replace(start, transformer=env.as_transformer(policy), noise=noise)
+
+    def _view(
+        self, context: GroundingContext, matching: MatchingContext, view: View
+    ) -> ResidualView:
+        """The discriminator's input: (s, a, s'), without the agent's next action."""
+        log = matching.target.map_obs(matching.obs_stats.scaler())
+        is_state = np.arange(log.obs.shape[1]) < context.spaces.observations.size
+        if not self.residuals:
+            return ResidualView(view, is_state * view.change_gain)
+        change = is_state * (log.next_obs - log.obs)
+        model = context.regress(self.forward, log.obs, change)
+        scale = abs(change - model(log.obs)).mean(0) + MIN_RESIDUAL * change.std(0)
+        return ResidualView(view, is_state / (scale + 1e-6), model)
 
 
 @register("ground", "rgat", needs=("data",), unsupported=("images",))

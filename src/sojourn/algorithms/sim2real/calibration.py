@@ -113,7 +113,7 @@ class Calibrate(GroundingMethod):
 
     fit: Fit = Fit()
     correction: ActionCorrection = ActionCorrection()
-    garat: GARAT = GARAT(keeps_noise=False)
+    garat: GARAT = GARAT()
 
     physics: bool = setting(True, "Run system identification, which changes the model's physics.")
 
