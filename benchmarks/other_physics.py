@@ -14,10 +14,10 @@ TASKS = ("Hopper", "Walker2d", "HalfCheetah", "Ant")
 CHANGES = GRAVITY, DENSITY, FRICTION = ("gravity=0.5", "density=2", "joint_friction=3")
 SECONDS, MATCH_SECONDS = 60, 120
 EPISODES, MATCH_EPISODES = 5, 20
-STEPS = dict.fromkeys(TASKS, 1_000_000) | {"Ant": 400_000}
-"""Of `i2l` and its controls. A step of Ant costs the most."""
+STEPS = 600_000
+"""Of `i2l` and its controls."""
 PLAIN = "--settings discriminator.penalty=0 absorbing=false end_weight=0 learner.envs=8"
-PLAIN += " learner.horizon=256"
+PLAIN += " learner.horizon=256 learner.gamma=0.99"
 """No gradient penalty and no absorbing states, as they were published, and `i2l`'s own PPO."""
 CONTROLS = {
     "Constant reward": "--method i2l --settings discriminator.learning_rate=0",
@@ -74,22 +74,22 @@ def at_steps(task, change, flags, steps):
 @benchmark(
     product(TASKS, CHANGES),
     LABELS
-    | {"Steps": "{:,}", "Demonstrator": SCORE, "`i2l`": SCORE}
+    | {"Demonstrator": SCORE, "`i2l`": SCORE}
     | dict.fromkeys(CONTROLS, SCORE)
     | {"`i2l`'s time": "{:.0f} s", "`gaifo`'s": "{:.0f} s"},
     parallel=True,
 )
 def i2l(task, change):
-    steps = STEPS[task]
-    own = [at_steps(task, change, f"--method i2l --seed {seed}", steps) for seed in SEEDS]
-    controls = [at_steps(task, change, flags, steps) for flags in CONTROLS.values()]
-    yield from (steps, score(expert_policy(task), task, change), [found for _, found in own])
+    own = [at_steps(task, change, f"--method i2l --seed {seed}", STEPS) for seed in SEEDS]
+    controls = [at_steps(task, change, flags, STEPS) for flags in CONTROLS.values()]
+    yield from (score(expert_policy(task), task, change), [found for _, found in own])
     yield from (found for _, found in controls)
     yield from (np.median([done.seconds for done, _ in own]), controls[1][0].seconds)
 
 
 @benchmark(
-    [("Hopper", GRAVITY, "paper", 5_000_000), ("Walker2d", GRAVITY, "quick", 2_000_000)],
+    [("Hopper", GRAVITY, "paper", 5_000_000)]
+    + [(task, GRAVITY, "quick", 1_500_000) for task in ("Hopper", "Walker2d")],
     LABELS | {"Preset": "`{}`", "Steps": "{:,}", "`i2l`": SCORE, "Time": "{:.0f} s"},
     parallel=True,
 )

@@ -29,13 +29,14 @@ from sojourn.training.run import Run
 
 CRITIC_INPUT_SCALE = 0.6
 """Larger inputs saturate a critic with clipped weights, which then scores all episodes alike."""
-PAPER = {"fits_per_update": 5, "critic_epochs": 4, "discriminator.batch_size": 410}
-PAPER |= {"raw_states": True}
+PAPER = {"fits_per_update": 5, "critic_epochs": 4, "raw_states": True}
+PAPER |= prefixed(
+    "discriminator", batch_size=410, learning_rate=3e-4, activation="tanh", per_dimension=True
+)
 PAPER |= prefixed(
     "learner",
     envs=1,
     horizon=2048,
-    gamma=0.99,
     learning_rate=1e-4,
     epochs=5,
     batch_size=64,
@@ -64,18 +65,19 @@ class I2L:
 
     Source: Gangwani and Peng 2020.
 
-    Departures: PPO has 8 environments, larger minibatches, a higher rate, less noise and a discount
-    of 0.98; the critic sees standardised states, weighted towards those that separate the
-    demonstrations from random actions; smaller batches for both networks; `preset=paper` undoes
-    these; PPO's rate decays; the buffer is ranked again whenever an episode ends; if demonstrations
-    terminate, a terminated episode is ranked as if it stayed at its last step until the horizon;
-    fixed statistics standardise the other networks' inputs; actions are clipped, not squashed; no
-    policy with memory.
+    Departures: PPO has 8 environments, larger minibatches, a higher rate and less noise; the critic
+    sees standardised states, weighted towards those that separate the demonstrations from random
+    actions; the discriminator has ReLU and a higher rate, and does not divide log π by the number
+    of actions; both have smaller batches; `preset=paper` undoes these; PPO's rate decays; the
+    buffer is ranked again whenever an episode ends; if demonstrations terminate, a terminated
+    episode is ranked as if it stayed at its last step until the horizon; fixed statistics
+    standardise the other networks' inputs; actions are clipped, not squashed; no policy with
+    memory.
     """
 
-    learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.98)
+    learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.99)
     discriminator: RewardDiscriminator = RewardDiscriminator(
-        shaped=False, positivity=2.0, learning_rate=3e-4
+        shaped=False, positivity=2.0, activation="relu", per_dimension=False
     )
     critic: Discriminator = ClippedCritic()
     capacity: int = setting(5, "Episodes in the priority buffer.", least=1)
