@@ -103,3 +103,15 @@ def test_the_best_episodes_are_kept_whole_across_rounds(capacity, horizon, lengt
     for episode in sampler.best:
         assert episode.reward is None
         np.testing.assert_array_equal(episode.obs[1:], episode.next_obs[:-1])
+
+
+@given(st.integers(1, 12), st.integers(0, 8), st.booleans())
+def test_the_steps_before_a_fall_are_never_a_target(length, trim, falls):
+    steps = numbered_steps(length)
+    (steps.terminated if falls else steps.truncated)[-1] = True
+    own = steps.map(itemgetter((slice(None), 0)))
+    sampler = BestEpisodes(LatestRollout(), own, 1, (1, 400), trim)
+    sampler.add(steps)
+    kept = length - falls * min(trim, length // 2)
+    target = sampler.sample(np.random.default_rng(0), 1).target
+    assert set(target.obs.ravel()) == set(own.obs[:kept].ravel())

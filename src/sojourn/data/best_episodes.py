@@ -17,14 +17,19 @@ class BestEpisodes(SamplerWrapper):
     of the demonstrations as its `reference`. The task's reward is dropped before steps are stored.
     """
 
-    def __init__(self, inner: Sampler, expert: Step, capacity: int, shape: tuple[int, int]) -> None:
-        """`shape` is as in `WithExpertSamples`."""
+    def __init__(
+        self, inner: Sampler, expert: Step, capacity: int, shape: tuple[int, int], trim: int = 0
+    ) -> None:
+        """`shape` is as in `WithExpertSamples`.
+
+        The last `trim` steps of an episode that terminates, and at most half, are never a target.
+        """
         super().__init__(inner, 3 * shape[0] * shape[1])
         self.priority: Callable[[Step], float] = lambda episode: len(episode.obs)
         """Scores an episode. Kept episodes are scored again, since the critic keeps learning."""
         self.best: list[Step] = []
         self._expert = ReplayBuffer.from_steps(expert)
-        self._capacity, self._shape = capacity, shape
+        self._capacity, self._shape, self._trim = capacity, shape, trim
         self._splitter = EpisodeSplitter()
 
     def add(self, steps: Step) -> None:
@@ -34,12 +39,19 @@ class BestEpisodes(SamplerWrapper):
             self.best = sorted(self.best + finished, key=self.priority)[-self._capacity :]
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
-        best = ReplayBuffer.from_steps(join(self.best)) if self.best else self.buffer
+        kept = [self._trimmed(episode) for episode in self.best]
+        best = ReplayBuffer.from_steps(join(kept)) if kept else self.buffer
         learner, target, expert = (
             buffer.sample_visitation(rng, (count, *self._shape))
             for buffer in (self.buffer, best, self._expert)
         )
         return Batch(super().sample(rng, count).steps, learner, target, reference=expert)
+
+    def _trimmed(self, episode: Step) -> Step:
+        if not episode.terminated[-1]:
+            return episode
+        length = len(episode.obs) - min(self._trim, len(episode.obs) // 2)
+        return episode.map(lambda field: field[:length])
 
     def cut(self) -> None:
         self._splitter = EpisodeSplitter()

@@ -29,7 +29,7 @@ from sojourn.training.run import Run
 
 CRITIC_INPUT_SCALE = 0.6
 """Larger inputs saturate a critic with clipped weights, which then scores all episodes alike."""
-PAPER = {"fits_per_update": 5, "critic_epochs": 4, "raw_states": True}
+PAPER = {"fits_per_update": 5, "critic_epochs": 4, "raw_states": True, "trim": 0}
 PAPER |= prefixed(
     "discriminator", batch_size=410, learning_rate=3e-4, activation="tanh", per_dimension=True
 )
@@ -68,11 +68,11 @@ class I2L:
     Departures: PPO has 8 environments, larger minibatches, a higher rate and less noise; the critic
     sees standardised states, weighted towards those that separate the demonstrations from random
     actions; the discriminator has ReLU and a higher rate, and does not divide log π by the number
-    of actions; both have smaller batches; `preset=paper` undoes these; PPO's rate decays; the
-    buffer is ranked again whenever an episode ends; if demonstrations terminate, a terminated
-    episode is ranked as if it stayed at its last step until the horizon; fixed statistics
-    standardise the other networks' inputs; actions are clipped, not squashed; no policy with
-    memory.
+    of actions; both have smaller batches; the steps before a fall are left out of the buffer;
+    `preset=paper` undoes these; PPO's rate decays; the buffer is ranked again whenever an episode
+    ends; if demonstrations terminate, a terminated episode is ranked as if it stayed at its last
+    step until the horizon; fixed statistics standardise the other networks' inputs; actions are
+    clipped, not squashed; no policy with memory.
     """
 
     learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.99)
@@ -84,6 +84,7 @@ class I2L:
     fits_per_update: int = setting(16, "Discriminator updates per round.", least=1)
     critic_epochs: int = setting(1, "Critic updates for each of the discriminator.", least=1)
     raw_states: bool = setting(False, "The critic sees states in the task's own units.")
+    trim: int = setting(100, "Steps before a fall that are left out of the priority buffer.")
     preset: str = preset()
 
     presets: ClassVar = {"paper": PAPER}
@@ -101,9 +102,9 @@ class I2L:
         scaler = matching.obs_stats.scaler(matching.task.spaces.observations.pixels)
         shape = self.fits_per_update, self.discriminator.batch_size
         inner, expert = self.learner.sampler(matching.spec), matching.target._replace(action=None)
-        sampler = BestEpisodes(inner, expert, self.capacity, shape)
-        # A sum of positive scores favours survival, unless the demonstrations show an end to reach.
-        horizon = matching.task.max_steps if expert.terminated.any() else 0
+        # Terminating is a fall, unless the demonstrations show an end to reach.
+        horizon, trim = (matching.task.max_steps, 0) if expert.terminated.any() else (0, self.trim)
+        sampler = BestEpisodes(inner, expert, self.capacity, shape, trim)
 
         def priority(critic: DiscriminatorState, episode: Step) -> float:
             scores = self.critic.score(critic, episode.map_obs(scaler))
