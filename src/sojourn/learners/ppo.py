@@ -1,7 +1,7 @@
 """Proximal policy optimisation (PPO)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -41,6 +41,8 @@ class PPO(OnPolicyLearner):
 
     clip: float = setting(0.2, "The probability ratio is clipped to 1 plus or minus this.")
     entropy_bonus: float = setting(0.0, "Weight of the entropy in the objective.")
+    _: KW_ONLY  # so that a subclass's own fields keep their positions
+    min_noise: float = setting(0.0, "A floor on the standard deviation of continuous actions.")
 
     encoder_losses: ClassVar = ("policy_loss", "critic_loss")
 
@@ -96,6 +98,9 @@ class PPO(OnPolicyLearner):
 
         limits = {"max_norm": self.max_gradient_norm, "epsilon": 1e-5}
         actor, metrics = state.actor.apply_gradients(actor_loss, rate * context.lr_scale, **limits)
+        if self.min_noise and actor.model.log_std is not None:
+            log_std = jnp.maximum(actor.model.log_std, math.log(self.min_noise))
+            actor = actor._replace(model=replace(actor.model, log_std=log_std))
         obs, returns = with_global_state(steps.obs, steps.global_state), targets.standardised_return
         state, critic_metrics = self.fit_critic(state, obs, returns, rate, steps.weight)
         return state._replace(actor=actor), metrics | critic_metrics

@@ -41,6 +41,7 @@ PAPER |= prefixed(
     epochs=5,
     batch_size=64,
     noise=1.0,
+    min_noise=0,
 )
 
 
@@ -65,17 +66,18 @@ class I2L:
 
     Source: Gangwani and Peng 2020.
 
-    Departures: PPO has 8 environments, larger minibatches, a higher rate and less noise; the critic
-    sees standardised states, weighted towards those that separate the demonstrations from random
-    actions; the discriminator has ReLU and a higher rate, and does not divide log π by the number
-    of actions; both have smaller batches; the steps before a fall are left out of the buffer;
-    `preset=paper` undoes these; PPO's rate decays; the buffer is ranked again whenever an episode
-    ends; if demonstrations terminate, a terminated episode is ranked as if it stayed at its last
-    step until the horizon; fixed statistics standardise the other networks' inputs; actions are
-    clipped, not squashed; no policy with memory.
+    Departures: PPO has 8 environments, larger minibatches, a higher rate, and less noise, with a
+    floor; the critic sees standardised states, weighted towards those that separate the
+    demonstrations from random actions; the discriminator has ReLU and a higher rate, and does not
+    divide log π by the number of actions; both have smaller batches; the steps before a fall are
+    left out of the buffer; `preset=paper` undoes these; PPO's rate decays; the buffer is ranked
+    again whenever an episode ends; if demonstrations terminate, a terminated episode is ranked as
+    if it stayed at its last step until the horizon; fixed statistics standardise the other
+    networks' inputs; actions are clipped, not squashed; no policy with memory.
     """
 
-    learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.99)
+    learner: OnlineLearner = PPO(envs=8, horizon=256, gamma=0.99, min_noise=0.25)
+    """The reward holds log π, which would shrink the noise until no better episode is found."""
     discriminator: RewardDiscriminator = RewardDiscriminator(
         shaped=False, positivity=2.0, activation="relu", per_dimension=False
     )
