@@ -45,7 +45,7 @@ PAIRS = {
 HEAVY, DELAYED = GAPS[:4], GAPS[4]
 PENDULUM, HOPPER, CHEETAH, WALKER = HEAVY
 REAL_STEPS = 10_000
-METHODS = {"calibrate": 1, "garat": 2, "garat preset=paper": 1, "gat": 2, "rgat": 2}
+METHODS = {"calibrate": 1, "garat": 3, "garat preset=paper": 1, "gat": 3, "rgat": 3}
 METHODS |= {"garat game.learner.learning_rate=0": 1, "ane": 1, "rarl": 1, "randomize": 1}
 """The rounds of each. A second gains nothing for a method that is exact or that ignores the log."""
 NO_NOISE = "--settings", "noise=0"

@@ -24,7 +24,9 @@ from sojourn.estimators.grounding import ActionTransformer, Grounding
 from sojourn.estimators.regression import MLPRegressor
 from sojourn.estimators.system_id.multi_step import rms_change
 from sojourn.learners import PPO, OnlineLearner
-from sojourn.networks import PolicySpec
+from sojourn.mdp import Step
+from sojourn.mdp.spaces import Actions
+from sojourn.networks import MLP, PolicySpec
 from sojourn.simulators.interface import StepResult
 from sojourn.training.rl_trainer import RLTrainer
 from sojourn.training.round import policy_of
@@ -90,7 +92,7 @@ class GARAT(GroundingMethod):
         absorbing=False,
     )
     """The adversarial imitation. Its "states" are the pairs (s, a)."""
-    forward: MLPRegressor = MLPRegressor()
+    forward: MLPRegressor = MLPRegressor(updates=16_000)
     residuals: bool = setting(True, "The discriminator sees s' less a forward model's prediction.")
     keeps_noise: bool = setting(False, "Keep the transformer's exploration noise in the grounding.")
     preset: str = preset()
@@ -101,8 +103,7 @@ class GARAT(GroundingMethod):
     def ground(self, context: GroundingContext, start: Grounding) -> Grounding:
         run, actions, log = context.run, context.spaces.actions, context.training_steps(start)
         env = ActionTransformEnv(context.problem.task.modified(start), context.agent, MAX_OFFSET)
-        pairs = log.map_obs(lambda obs: state_action(obs, log.action, actions))
-        demos = Demonstrations.of(env.spaces, pairs._replace(action=None))
+        demos = Demonstrations.of(env.spaces, _with_actions(log, actions))
         spec = PolicySpec(env.spaces, envs=env.vector_size)
         matching = prepare_matching(run, ImitationProblem(demos, env, spec), demos)
         run.set_evaluator(None)  # it would select by states alone; the last transformer is kept
@@ -120,14 +121,33 @@ class GARAT(GroundingMethod):
         self, context: GroundingContext, matching: MatchingContext, view: View
     ) -> ResidualView:
         """The discriminator's input: (s, a, s'), without the agent's next action."""
-        log = matching.target.map_obs(matching.obs_stats.scaler())
+        scaler = matching.obs_stats.scaler()
+        log = matching.target.map_obs(scaler)
         is_state = np.arange(log.obs.shape[1]) < context.spaces.observations.size
         if not self.residuals:
             return ResidualView(view, is_state * view.change_gain)
-        change = is_state * (log.next_obs - log.obs)
-        model = context.regress(self.forward, log.obs, change)
+        simulated = _with_actions(context.simulated_steps, context.spaces.actions).map_obs(scaler)
+        model = self._forward_model(context, log, simulated)
+        change = log.next_obs - log.obs
         scale = abs(change - model(log.obs)).mean(0) + MIN_RESIDUAL * change.std(0)
         return ResidualView(view, is_state / (scale + 1e-6), model)
+
+    def _forward_model(self, context: GroundingContext, log: Step, simulated: Step) -> MLP:
+        """Of the log's s' - s. A short log does not show all the dynamics, so the simulator's steps
+        train it too, with an input that tells them apart.
+        """
+        sources = [log] * max(len(simulated.obs) // (2 * len(log.obs)), 1) + [simulated]
+        obs = np.vstack([each.obs for each in sources])
+        change = np.vstack([each.next_obs for each in sources]) - obs
+        is_simulated = np.arange(len(obs)) >= len(obs) - len(simulated.obs)
+        model = context.regress(self.forward, np.column_stack([obs, is_simulated]), change)
+        return model.after(np.eye(obs.shape[1], obs.shape[1] + 1, dtype=np.float32))
+
+
+def _with_actions(steps: Step, actions: Actions) -> Step:
+    """The steps of the transformer's task, whose observations are the pairs (s, a)."""
+    pairs = steps.map_obs(lambda obs: state_action(obs, steps.action, actions))
+    return pairs._replace(action=None)
 
 
 @register("ground", "rgat", needs=("data",), unsupported=("images",))
