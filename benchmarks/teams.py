@@ -20,7 +20,7 @@ from sojourn.training import collector, loop
 KITING, HARDER_KITING, SPREAD = "3s_vs_4z", "3s_vs_5z", "simple_spread"
 STEPS = {
     KITING: 600_000,
-    HARDER_KITING: 600_000,
+    HARDER_KITING: 3_000_000,
     SPREAD: 120_000,
     "3m": 2 * 10**6,
     "2s3z": 1_500_000,
@@ -129,7 +129,7 @@ def matching(task, method):
 
 
 @benchmark(
-    product([HARDER_KITING], [200_000, 400_000]),
+    [(HARDER_KITING, 200_000)],
     {"Battle": "`{}`", "Steps": "{:,}", "Demonstrators": "{:.0%}"}
     | {"`ippo`": "{:.0%}", "`dm2`": "{:.0%}", "`ippo`'s time": "{:.0f} s", "`dm2`'s": "{:.0f} s"},
     parallel=True,

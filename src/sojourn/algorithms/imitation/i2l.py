@@ -146,8 +146,8 @@ class I2L:
         """`batch.target` samples the priority buffer, and `batch.reference` the demonstrations."""
         critic_key, adversarial_key = jax.random.split(context.key)
         order = np.tile(np.arange(self.fits_per_update), self.critic_epochs)
-        samples = jax.tree.map(lambda field: field[order], (batch.target, batch.reference))
-        critic, critic_metrics = scan_fit(self.critic.fit, state.critic, *samples, critic_key)
+        kept, expert = jax.tree.map(lambda field: field[order], (batch.target, batch.reference))
+        critic, critic_metrics = scan_fit(self.critic.fit, state.critic, kept, expert, critic_key)
         context = context._replace(key=adversarial_key)
         adversarial, metrics = self._adversarial.update(state.adversarial, batch, context)
         return I2LState(adversarial, critic), metrics | critic_metrics

@@ -120,9 +120,8 @@ class TargetPolicy:
         if log.spaces.discrete:
             return self.probabilities(log, obs)[:, :-1]
         draws = int(np.clip(MAX_CALLS // len(obs), 1, MEAN_DRAWS))
-        return (
-            sum(log.spaces.actions.features(self.actions(log, obs)) for _ in range(draws)) / draws
-        )
+        sampled = [log.spaces.actions.features(self.actions(log, obs)) for _ in range(draws)]
+        return np.mean(sampled, axis=0)
 
     def _reset_copy(self) -> Any:
         try:
