@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import sojourn
-from benchmarks.harness import SEEDS, TEST_SEED, cached, figure, run, save_arrays
+from benchmarks.harness import SEEDS, TEST_SEED, cached, run, save_arrays
 from benchmarks.runner import benchmark, main
 from sojourn.core.config import EnvConfig
 from sojourn.simulators.task import Task
@@ -49,7 +49,6 @@ METHODS = {"calibrate": 1, "garat": 3, "garat preset=paper": 1, "gat": 3, "rgat"
 METHODS |= {"garat game.learner.learning_rate=0": 1, "ane": 1, "rarl": 1, "randomize": 1}
 """The rounds of each. A second gains nothing for a method that is exact or that ignores the log."""
 NO_NOISE = "--settings", "noise=0"
-CURVE_STEPS = (100, 1000, 10_000)
 SCORE = "{:.2f}"
 
 
@@ -146,25 +145,6 @@ def methods(name, method):
     results = [transfer(name, method, REAL_STEPS, seed, METHODS[method]) for seed in seeds]
     scores, seconds = zip(*results, strict=True)
     return scores, np.median(seconds)
-
-
-def plot(table):
-    with figure("grounding", 1) as axes:
-        for row, marker in zip(table.rows, "os^", strict=True):
-            method, *scores = row["cells"]
-            axes.semilogx(CURVE_STEPS, scores, marker=marker, label=method, fillstyle="none")
-        axes.set(xlabel="real steps", ylabel="score", title=PENDULUM)
-        axes.legend(frameon=False)
-
-
-@benchmark(
-    ["calibrate", "garat", "gat"],
-    {"Method": "`{}`"} | {f"{steps:,} real steps": SCORE for steps in CURVE_STEPS},
-    parallel=True,
-    plot=plot,
-)
-def curve(method):
-    return [transfer(PENDULUM, method, steps)[0] for steps in CURVE_STEPS]
 
 
 IDENTIFIED = [*HEAVY, DELAYED, UNCHANGED]
