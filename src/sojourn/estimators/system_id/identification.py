@@ -85,7 +85,9 @@ class Identification:
         tied = np.vstack([kinds[kinds.any(1)], np.eye(len(names))[~kinds.any(0)]]).T
         rough = [fit(sample, np.zeros(len(names)), SCREENING_PASSES, tied) for sample in samples]
         rough = [fit(sample, rough[at].log_factors, 1) for at, sample in enumerate(samples)]
-        for at in np.argsort([each.error for each in rough])[:SHORTLISTED_DELAYS]:
+        shortlist = np.argsort([each.error for each in rough])[:SHORTLISTED_DELAYS]
+        # Far from the truth a delay can fit sooner, so a delay of 0 always gets the full fit too.
+        for at in np.union1d(shortlist, [0]):
             rough[at] = fit(samples[at], rough[at].log_factors, self.passes)
         delay_estimate = _best_delay(np.array([each.error for each in rough]))
         delay = int(delay_estimate.estimate)
