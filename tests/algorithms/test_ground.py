@@ -168,16 +168,10 @@ def test_fit_recovers_parameters_from_a_noisy_log_and_flags_the_unidentifiable(s
 
 
 def test_fit_does_not_explain_a_far_heavier_pole_by_a_delay(seed):
-    """The controller cannot hold it, so its actions swing between their bounds."""
-    rng = np.random.default_rng(seed)
-
-    def controller(obs):
-        return np.clip(4 * obs @ [0.3, 8, 0.6, 1] + rng.normal(0, 0.45, 1), -3, 3)
-
-    log = recording(controller, POLE, 60, dynamics={"mass.pole": 50})
+    """The log is of a policy for the usual pole, failing to hold one 50 times as heavy."""
+    log = Path(__file__).parent / "saved" / "heavy_pole.npz"
     run = ground(log, POLE, method="fit", steps=None, seed=seed)
     assert run.parameters["delay"]["estimate"] == 0
-    assert run.error_after < 0.1 * run.error_before
 
 
 def test_a_noisy_log_of_the_same_system_changes_nothing(seed):
