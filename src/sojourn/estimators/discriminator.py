@@ -304,6 +304,15 @@ class RewardDiscriminator:
         return RewardDiscriminatorState(trained, state.view, state.state_view), metrics
 
 
+def scan_fit(
+    fit: Callable[..., Any], state: Any, policy_steps: Step | None, target: Step | None, key: Array
+) -> tuple[Any, Metrics]:
+    """Apply an estimator's `fit` to each pair of minibatches in two `[update, batch]` samples."""
+    assert policy_steps is not None
+    minibatches = policy_steps, target, jax.random.split(key, len(policy_steps.obs))
+    return jax.lax.scan(lambda state, inputs: fit(state, *inputs), state, minibatches)
+
+
 def _shaped_reward(
     state: RewardDiscriminatorState, parameters: AIRLParameters, steps: Step, gamma: float
 ) -> Array:

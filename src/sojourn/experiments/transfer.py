@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from sojourn.algorithms.configuration import choose
 from sojourn.algorithms.jobs import GroundJob, Job, TrainJob
-from sojourn.algorithms.sim2real.problem import MIN_STEPS, GroundingProblem
+from sojourn.algorithms.sim2real.problem import MIN_STEPS, GroundingProblem, choose_method
 from sojourn.algorithms.sim2real.transform_env import FrozenAgent
 from sojourn.core import InputError, number
 from sojourn.core.config import (
@@ -39,7 +38,6 @@ from sojourn.evaluation.rollouts import (
 )
 from sojourn.experiments.launch import launch, relaunch
 from sojourn.experiments.result import Transfer
-from sojourn.mdp.observations import IMAGE_SIDE
 from sojourn.networks import read_policy
 from sojourn.networks.policy_file import save_policy, to_state_dict
 from sojourn.simulators.resettable_physics import find_resettable_physics
@@ -76,9 +74,8 @@ class TransferPlan:
         simulator = Task(self.simulator)
         resolve_policy(read_policy(policy), simulator)
         spaces = simulator.spaces
-        images = bool(spaces.observations.for_networks(IMAGE_SIDE).pixels)
-        facts: Facts = {"data": True, "discrete": spaces.discrete, "images": images}
-        method = choose(GroundJob.name, self.grounding, "calibrate", facts).method
+        facts: Facts = {"data": True, "discrete": spaces.discrete}
+        method = choose_method(self.grounding, simulator, facts).method
         physics = find_resettable_physics(simulator, 1)
         method.check(GroundingProblem(simulator, Grounding(spaces), None, None, physics))
         real = Task(self.real)

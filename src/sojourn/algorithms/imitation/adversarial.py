@@ -17,6 +17,7 @@ from sojourn.estimators.discriminator import (
     Discriminator,
     RewardDiscriminator,
     Shaped,
+    scan_fit,
 )
 from sojourn.learners import PPO, Learner, OnlineLearner, UpdateContext
 from sojourn.learners.on_policy import OnPolicyLearner
@@ -135,15 +136,6 @@ class Adversarial:
         if not self.absorbing:
             return reward
         return jnp.where(steps.terminated, reward / (1 - self.learner.gamma), reward)
-
-
-def scan_fit(
-    fit: Callable[..., Any], state: Any, policy_steps: Step | None, target: Step | None, key: Array
-) -> tuple[Any, Metrics]:
-    """Apply an estimator's `fit` to each pair of minibatches in two `[update, batch]` samples."""
-    assert policy_steps is not None
-    minibatches = policy_steps, target, jax.random.split(key, len(policy_steps.obs))
-    return jax.lax.scan(lambda state, inputs: fit(state, *inputs), state, minibatches)
 
 
 def _log_policy(actor: Actor, steps: Step) -> Array:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from sojourn.algorithms.imitation.adversarial import Adversarial, AdversarialState, scan_fit
+from sojourn.algorithms.imitation.adversarial import Adversarial, AdversarialState
 from sojourn.algorithms.imitation.matching import MatchingContext, prepare_matching
 from sojourn.algorithms.imitation.problem import ImitationProblem
 from sojourn.core import register, setting
@@ -18,6 +18,7 @@ from sojourn.estimators.discriminator import (
     Discriminator,
     DiscriminatorState,
     RewardDiscriminator,
+    scan_fit,
 )
 from sojourn.estimators.distance import occupancy_weights
 from sojourn.estimators.features import FeatureSpec

@@ -12,7 +12,7 @@ from sojourn.algorithms.multiagent.problem import MultiAgentProblem
 from sojourn.core import register, setting
 from sojourn.core.settings import prefixed, preset
 from sojourn.data.samplers import Sampler, WithAgentDemonstrations, WithBestEpisodes
-from sojourn.estimators.discriminator import Discriminator, DiscriminatorState
+from sojourn.estimators.discriminator import Discriminator, DiscriminatorState, scan_fit
 from sojourn.estimators.features import FeatureSpec
 from sojourn.learners import PPO, LearnerState, UpdateContext
 from sojourn.learners.independent import IndependentLearners
@@ -82,13 +82,10 @@ class DM2Learner:
 
     def update(self, state: DM2State, batch: Batch, context: UpdateContext) -> tuple[Any, Metrics]:
         steps, settings, discriminator = batch.steps, self.settings, self.settings.discriminator
-        keys = jax.random.split(jax.random.fold_in(context.key, 1), settings.updates)
-
-        def fit(carry: DiscriminatorState, inputs: Any) -> tuple[DiscriminatorState, Metrics]:
-            return discriminator.fit(carry, *inputs)
-
-        samples = batch.visited, batch.target, keys
-        fitted, fit_metrics = jax.lax.scan(fit, state.discriminator, samples)
+        key = jax.random.fold_in(context.key, 1)
+        fitted, fit_metrics = scan_fit(
+            discriminator.fit, state.discriminator, batch.visited, batch.target, key
+        )
         # The discriminator is trained on observations alone, with no terminal flag set.
         logit = discriminator.score(fitted, steps._replace(terminated=jnp.zeros_like(steps.ended)))
         task_reward = settings.task_reward * steps.reward

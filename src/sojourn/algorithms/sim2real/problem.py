@@ -8,6 +8,8 @@ from sojourn.algorithms.jobs import GroundJob
 from sojourn.algorithms.problem import Problem, check_has_transitions, horizon_for, reading_notes
 from sojourn.algorithms.task_data import read_for
 from sojourn.core import Capability, InputError, cores
+from sojourn.core.config import MethodConfig
+from sojourn.core.registry import Facts
 from sojourn.data.demonstrations import Demonstrations
 from sojourn.data.recording import match_columns
 from sojourn.estimators.grounding import Grounding, read_grounding
@@ -49,12 +51,17 @@ class GroundingProblem(Problem):
         return {"data_checksum": checksum, "env": self.task.description}
 
 
+def choose_method(config: MethodConfig, task: Task, facts: Facts) -> ChosenMethod:
+    """The grounding method, checked against `facts` and the simulator's observations."""
+    has_images = bool(task.spaces.observations.for_networks(IMAGE_SIDE).pixels)
+    return choose(GroundJob.name, config, "calibrate", {"images": has_images, **facts})
+
+
 def build(job: GroundJob) -> tuple[ChosenMethod, GroundingProblem]:
     if job.environment.env is None:
         raise InputError("ground needs the simulator. Pass --env.")
     task, has_data = Task(job.environment), job.dataset.data is not None
-    has_images = bool(task.spaces.observations.for_networks(IMAGE_SIDE).pixels)
-    choice = choose(job.name, job.algorithm, "calibrate", {"images": has_images, "data": has_data})
+    choice = choose_method(job.algorithm, task, {"data": has_data})
     task.set_spaces(with_origins(task.spaces, task))
     start = Grounding(task.spaces) if job.init is None else read_grounding(job.init)
     start.applied_to(task)  # raises if it was made for another simulator
