@@ -70,7 +70,7 @@ def fine_tuned(name, pair, start, steps, options):
 
 
 def simulator_policy(pair):
-    """Trained by `train`'s default, and then to convergence by the retraining's learner."""
+    """Trained by `train`'s default, and then by the retraining's learner."""
     words = "--env", pair.env, "--steps", pair.training_steps, *flags(pair.sim)
     start = cached_run(pair.env, "train", *words)
     return fine_tuned(f"{pair.env}-tuned", pair, start, 2 * pair.retraining_steps, pair.sim)

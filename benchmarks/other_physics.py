@@ -18,7 +18,7 @@ STEPS = 600_000
 """Of `i2l` and its controls."""
 PLAIN = "--settings discriminator.penalty=0 absorbing=false end_weight=0 learner.envs=8"
 PLAIN += " learner.horizon=256 learner.gamma=0.99"
-"""No gradient penalty and no absorbing states, as they were published, and `i2l`'s own PPO."""
+"""No gradient penalty and no absorbing states, as they were published, and `i2l`'s rollouts."""
 CONTROLS = {
     "Constant reward": "--method i2l --settings discriminator.learning_rate=0",
     "Plain `gaifo`": f"--method gaifo {PLAIN}",
