@@ -3,6 +3,7 @@
 import json
 from functools import cache, partial
 from itertools import product
+from statistics import fmean
 
 import h5py
 import numpy as np
@@ -24,12 +25,12 @@ from benchmarks.offline_data import LOCOMOTION, data_set, environment, normalise
 from benchmarks.peers import run_peer
 from benchmarks.runner import benchmark, main, peak_flops
 
-SECONDS, SHORT_SECONDS = 90, 45
-MAIN_SETS = ("halfcheetah-medium", "maze-medium")
-"""These have three seeds, and every method."""
+UPDATES, SHORT_SECONDS = 20_000, 45
 HOPPER = "hopper-medium-replay"
-SETS = (*MAIN_SETS, HOPPER, "walker2d-medium-expert", "maze-large")
-SETS += ("pen-expert", "pen-cloned", "door-expert", "door-human")
+SETS = ("halfcheetah-medium", HOPPER, "walker2d-medium-expert", "maze-medium", "door-expert")
+SETS += ("maze-large", "pen-expert", "pen-cloned", "door-human")
+SHORT_VERDICT = "verdict.members=2", "verdict.dynamics.updates=100", "verdict.episodes=2"
+"""For the methods whose policy does not depend on the off-policy evaluation."""
 OTHER_METHODS = [
     method.name
     for method in sojourn.methods()
@@ -53,16 +54,15 @@ def score(name, policy):
     return normalised_score(name, mean_return(policy, partial(environment, name), episodes))
 
 
-def train(method, data, *settings, seed=0, budget=("--seconds", SECONDS)):
+def train(method, data, *settings, seed=0, budget=("--steps", UPDATES)):
     words = ["--method", method, "--seed", seed, *budget, "--action-bounds", -1, 1]
     if settings:
         words += ["--settings", *settings]
     return run("offline", data, *words, may_diverge=True)
 
 
-def train_seeds(method, name):
-    seeds = SEEDS if name in MAIN_SETS else [0]
-    return [train(method, data_set(name), seed=seed) for seed in seeds]
+def train_seeds(method, name, *settings):
+    return [train(method, data_set(name), *settings, seed=seed) for seed in SEEDS]
 
 
 def log_score(name):
@@ -107,13 +107,13 @@ def sets(name):
 
 @benchmark(
     OTHER_METHODS,
-    {"Method": "`{}`"} | dict.fromkeys(MAIN_SETS, SCORE) | {"Updates on the first": "{:,}"},
+    {"Method": "`{}`"} | dict.fromkeys([*SETS, "Mean"], SCORE) | {"Mean time": "{:.0f} s"},
     parallel=True,
 )
 def methods(method):
-    runs = {name: train(method, data_set(name)) for name in MAIN_SETS}
+    runs = {name: train(method, data_set(name), *SHORT_VERDICT) for name in SETS}
     scores = [score(name, done.policy) for name, done in runs.items()]
-    return *scores, runs[MAIN_SETS[0]].result.get("steps", "diverged")
+    return *scores, fmean(scores), fmean(done.seconds for done in runs.values())
 
 
 @benchmark(
