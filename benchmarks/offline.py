@@ -96,13 +96,15 @@ def improve(name):
 
 @benchmark(
     SETS,
-    {"Data set": "{}", "Steps": "{:,}", "Log": SCORE, "`bc`": SCORE, "`sdm-gan`": SCORE},
+    {"Data set": "{}", "Steps": "{:,}", "Log": SCORE, "`bc`": SCORE, "`sdm-gan`": SCORE}
+    | {"Time of `bc`": "{:.0f} s", "Time of `sdm-gan`": "{:.0f} s"},
     parallel=True,
 )
 def sets(name):
-    cloned = score(name, train("bc", data_set(name)).policy)
-    scores = [score(name, done.policy) for done in train_seeds("sdm-gan", name)]
-    return sojourn.inspect(data_set(name)).steps, log_score(name), cloned, scores
+    by_method = [train_seeds(method, name, *SHORT_VERDICT) for method in ("bc", "sdm-gan")]
+    scores = [[score(name, done.policy) for done in runs] for runs in by_method]
+    seconds = [fmean(done.seconds for done in runs) for runs in by_method]
+    return sojourn.inspect(data_set(name)).steps, log_score(name), *scores, *seconds
 
 
 @benchmark(

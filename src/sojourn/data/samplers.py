@@ -155,14 +155,15 @@ class RewardRelabeller(SamplerWrapper):
 
 
 class WithTargetSamples(SamplerWrapper):
-    """Adds `size` uniform samples of the fixed steps `target` to each batch."""
+    """Adds `size` uniform samples of these `rows` of the fixed steps `target` to each batch."""
 
-    def __init__(self, inner: Sampler, target: Step, size: int) -> None:
+    def __init__(self, inner: Sampler, target: Step, rows: np.ndarray, size: int) -> None:
         super().__init__(inner, size)
-        self._target, self._size = ReplayBuffer.from_steps(target), size
+        self._target, self._target_rows, self._size = target, rows, size
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
-        target = self._target.sample_visitation(rng, (count, self._size))
+        rows = rng.choice(self._target_rows, (count, self._size))
+        target = self._target.map(lambda field: field.take(rows, axis=0))
         return super().sample(rng, count)._replace(target=target)
 
 

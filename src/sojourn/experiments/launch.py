@@ -24,13 +24,15 @@ from sojourn.training.folder import EARLIER, FROM_POLICY, POLICY, RunFolder
 from sojourn.training.interrupts import Interrupts
 from sojourn.training.result import Result
 
-REVISION = 7
+REVISION = 8
 """Increase it with any change after which an earlier checkpoint may no longer fit."""
 _METHODS_CHANGED = {"offline": 1, "imitate": 5, "reach aim": 6, "reward airl": 6}
 _METHODS_CHANGED |= {"imitate i2l": 7, "ground garat": 7, "ground calibrate": 7}
+_METHODS_CHANGED |= {"offline sdm-gan": 8, "offline sdm-wgan": 8, "offline algaedice": 8}
 """The revision of the last change to the stages of all of a job's methods, or of one of them."""
 _REPLACED_PARTS = {"match": "learner.", "i2l": "critic.", "garat": "game.", "calibrate": "garat."}
-"""By method: a part that such a change replaced, so that its recorded defaults no longer suit."""
+_REPLACED_PARTS |= {"sdm-gan": "", "sdm-wgan": "", "algaedice": ""}
+"""By method: the prefix of the settings whose recorded defaults do not suit after that change."""
 _CODE_OWNERS = {"env": "environment", "env_kwargs": "environment", "method": "method's code"}
 """The arguments whose code is compared on resuming, and how each is named to the user."""
 

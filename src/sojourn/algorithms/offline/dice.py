@@ -15,6 +15,7 @@ from sojourn.algorithms.offline.conservative import OfflineSAC
 from sojourn.algorithms.offline.learner import OfflineLearner, Updated
 from sojourn.algorithms.offline.problem import OfflineProblem
 from sojourn.core import register, setting
+from sojourn.core.settings import preset
 from sojourn.data.samplers import Sampler, WithTargetSamples
 from sojourn.estimators.behaviour import ActionDensity
 from sojourn.learners import Critics, QEnsemble, UpdateContext, q_values
@@ -31,8 +32,8 @@ class DICELearner(OfflineLearner):
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1)
 
     def sampler(self, problem: OfflineProblem, steps: Step | None = None) -> Sampler:
-        starts = problem.steps.map(lambda field: field[problem.starts])
-        return WithTargetSamples(super().sampler(problem), starts, self.batch_size)
+        inner = super().sampler(problem)
+        return WithTargetSamples(inner, problem.steps, problem.starts, self.batch_size)
 
 
 @register("offline", "algaedice", unsupported=("discrete", "images", "memory"))
@@ -42,22 +43,28 @@ class AlgaeDICE(DICELearner, OfflineSAC):
 
     With delta the soft Bellman error of the critic nu, and s0 an initial state, nu minimises
 
-        E|delta|^p / p + alpha (1 - gamma) E[nu(s0, pi(s0))]
+        E|delta|^p / p + alpha (E[delta] + (1 - gamma) E[nu(s0, pi(s0))])
 
-    The actor maximises the same objective with delta clipped below at 0, so that each transition
-    is weighted by max(delta, 0)^(p - 1), which is proportional to its density ratio. The next
-    value is 0.05 of the online critic's and 0.95 of the smaller target critic's.
+    The actor maximises the same objective, with delta clipped below at 0 in the first term. There
+    the next value is 0.05 of the online critic's and 0.95 of the smaller target critic's. E[delta]
+    uses the online critic alone. It lowers the values of the policy's actions and raises those of
+    the logged ones, which is how the divergence keeps the policy near the log.
 
     Source: Nachum et al. 2019.
 
     Departures: it learns from a fixed log, where the authors' script collects data online; the
-    shared offline defaults, as `td3-bc`.
+    shared offline defaults, as `td3-bc`. Without `preset=paper`, also: alpha is 0.1, not 0.01; the
+    divergence is centred on a density ratio of 1, not 0, which adds E[delta]. Without that term,
+    the target critics block 95% of the gradient that regularises the policy.
     """
 
+    preset: str = preset()
     power: float = setting(1.5, "The exponent p on the Bellman error.", least=1.01)
-    alpha: float = setting(0.01, "Weight of the initial states' value.")
+    alpha: float = setting(0.1, "Weight of the divergence; a typical reward is 1.")
+    centred: bool = setting(True, "Centre the divergence on a density ratio of 1.")
     policy_delay: int = setting(2, "Critic updates for each update of the actor.", least=1)
 
+    presets: ClassVar = {"paper": {"alpha": 0.01, "centred": False}}
     ignores: ClassVar = ("span",)
 
     def learn(self, state: SACState, batch: Batch, context: UpdateContext) -> Updated[SACState]:
@@ -67,19 +74,25 @@ class AlgaeDICE(DICELearner, OfflineSAC):
         next_noise, start_noise = jax.random.normal(context.key, (2, *action.shape))
 
         def terms(actor: Actor, nu: QEnsemble) -> tuple[Array, Array, Array]:
-            """delta, `[critic, batch]`; the initial states' term; and the policy's entropy."""
+            """delta, `[critic, batch]`; the terms that alpha weights; and the policy's entropy."""
             next_action, log_prob = actor(next_obs).sample_and_log_prob(next_noise)
             online = q_values(nu, next_obs, next_action)
-            target = q_values(state.critics.target, next_obs, next_action)
-            next_value = 0.05 * online + 0.95 * target.min(0) - state.temperature * log_prob
+            target = q_values(state.critics.target, next_obs, next_action).min(0)
             value = q_values(nu, obs, action)
+
+            def bellman_error(next_value: Array) -> Array:
+                return reward + discount * (next_value - state.temperature * log_prob) - value
+
             start_value = q_values(nu, starts, actor(starts).sample(start_noise)).mean()
-            delta = reward + discount * next_value - value
-            return delta, self.alpha * (1 - self.gamma) * start_value, -log_prob.mean()
+            linear = (1 - self.gamma) * start_value
+            if self.centred:
+                linear += bellman_error(online).mean()
+            delta = bellman_error(0.05 * online + 0.95 * target)
+            return delta, self.alpha * linear, -log_prob.mean()
 
         def critic_loss(nu: QEnsemble) -> tuple[Array, Metrics]:
-            delta, start_term, _ = terms(state.actor.model, nu)
-            loss = jnp.mean(abs(delta) ** self.power) / self.power + start_term
+            delta, linear, _ = terms(state.actor.model, nu)
+            loss = jnp.mean(abs(delta) ** self.power) / self.power + linear
             return loss, {"critic_loss": loss}
 
         trained, metrics = state.critics.train_state.apply_gradients(critic_loss, rate)
@@ -87,9 +100,9 @@ class AlgaeDICE(DICELearner, OfflineSAC):
         state = state._replace(critics=Critics(trained, target))
 
         def actor_loss(actor: Actor) -> tuple[Array, Array]:
-            delta, start_term, entropy = terms(actor, trained.model)
+            delta, linear, entropy = terms(actor, trained.model)
             ratio = jax.lax.stop_gradient(jax.nn.relu(delta)) ** (self.power - 1)
-            return -jnp.mean(ratio * delta) - start_term, entropy
+            return -jnp.mean(ratio * delta) - linear, entropy
 
         def update_actor() -> SACState:
             actor, entropy = state.actor.apply_gradients(actor_loss, rate * context.lr_scale)

@@ -27,8 +27,6 @@ CLONE, ANCHOR, GIVEN = "the clone", "the clone of the better steps", "the policy
 """Candidates' names in notes and metrics: the plain clone, the weighted one, and `--init`'s."""
 RADII = (0.25, 0.5, 1.0, 2.0)
 """Each further candidate's step from the anchor, in standard deviations of the logged actions."""
-MIN_BACKUPS_PER_EPISODE = 12
-"""`n_step` is limited to the mean episode length over this."""
 CLONING_SHARE = 0.12
 """The most of a time budget that the plain clone takes."""
 ANCHOR_L2 = 0.6
@@ -132,9 +130,7 @@ class Improve(ConstrainedImprovement):
         if problem.spec.start is not None:
             yield GIVEN, problem.spec.start
 
-        # A long n-step return would evaluate the behaviour policy, rather than its best actions.
-        max_n_step = max(int(problem.log.recording.lengths.mean()) // MIN_BACKUPS_PER_EPISODE, 1)
-        learner = replace(self, n_step=min(self.n_step, max_n_step))
+        learner = self.with_limited_n_step(problem)
         sampler = learner.sampler(problem, problem.steps._replace(weight=weights))
         state = self.initial_state(run, problem, l2_weight=np.float32(ANCHOR_L2 / len(weights)))
         state = learner.pretrain(run, sampler, state)

@@ -1,7 +1,7 @@
 """The base class of offline RL methods."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from sojourn.training.run import Run
 
 UPDATES_PER_ROUND = 50
 """Gradient updates in one compiled call."""
+MIN_BACKUPS_PER_EPISODE = 12
+"""`with_limited_n_step` limits `n_step` to the mean episode length over this."""
 
 State = TypeVar("State")
 Updated: TypeAlias = tuple[State, Metrics]
@@ -105,9 +107,18 @@ class OfflineLearner(BaseLearner):
         """The fraction of the budget that `pretrain` takes."""
         return 0.0
 
+    def with_limited_n_step(self, problem: OfflineProblem) -> Self:
+        """A long n-step return would evaluate the behaviour policy, rather than its best actions."""
+        most = max(int(problem.log.recording.lengths.mean()) // MIN_BACKUPS_PER_EPISODE, 1)
+        return replace(self, n_step=min(self.n_step, most))
+
+    def sampled_rows(self, problem: OfflineProblem) -> np.ndarray:
+        """The rows of the log that batches are drawn from, in order. A row may repeat."""
+        return problem.log.usable
+
     def sampler(self, problem: OfflineProblem, steps: Step | None = None) -> Sampler:
-        """Uniform batches of `problem.steps`, or of `steps`, which is a changed copy of them."""
-        buffer = ReplayBuffer.from_steps(steps or problem.steps, problem.log.usable)
+        """Batches of `problem.steps`, or of `steps`, which is a changed copy of them."""
+        buffer = ReplayBuffer.from_steps(steps or problem.steps, self.sampled_rows(problem))
         return self.replay_sampler(
             buffer, problem.spec, UPDATES_PER_ROUND, self.batch_size, self.window
         )
