@@ -26,8 +26,8 @@ from benchmarks.peers import run_peer
 from benchmarks.runner import benchmark, main, peak_flops
 
 UPDATES, SHORT_SECONDS = 20_000, 45
-HOPPER = "hopper-medium-replay"
-SETS = ("halfcheetah-medium", HOPPER, "walker2d-medium-expert", "maze-medium", "door-expert")
+CHEETAH, HOPPER = "halfcheetah-medium", "hopper-medium-replay"
+SETS = (CHEETAH, HOPPER, "walker2d-medium-expert", "maze-medium", "door-expert")
 SETS += ("maze-large", "pen-expert", "pen-cloned", "door-human")
 SHORT_VERDICT = "verdict.members=2", "verdict.dynamics.updates=100", "verdict.episodes=2"
 """For the methods whose policy does not depend on the off-policy evaluation."""
@@ -41,7 +41,8 @@ LOGS = {
     "CartPole-v0": "d3rlpy/cartpole_replay.h5",
     "Acrobot-v1": "csv/acrobot_dataset.csv",
 }
-SDM_SETTINGS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0")
+SDM_SETTINGS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0", "cloning_kept=0")
+SDM_SETTINGS += ("matching=0 cloning_kept=0",)
 ABLATIONS = ("sdm-gan", *(f"sdm-gan {setting}" for setting in SDM_SETTINGS), "sdm-wgan")
 FIXED_UPDATES, SHORT_MODEL_FIT = ("--steps", 12_000), "models.updates=3000"
 NETWORK_PASSES = {"td3-bc": 9 + 2.5, "iql": 6 + 2 + 4 + 3, "cql": 6 * 31 + 3 + 2 + 7}
@@ -79,7 +80,7 @@ def selected_policy(done):
 @benchmark(
     SETS,
     {"Data set": "{}", "Log": SCORE, "`improve`": SCORE, "Selected policy": "{}"}
-    | {"Its checks": "{}", "Peak memory": "{:,.0f} MB"},
+    | {"Its checks": "{}", "Time": "{:.0f} s", "Peak memory": "{:,.0f} MB"},
     parallel=True,
 )
 def improve(name):
@@ -90,6 +91,7 @@ def improve(name):
         [score(name, done.policy) for done in runs],
         list(dict.fromkeys(map(selected_policy, runs))),
         list(dict.fromkeys(map(outcome_of_checks, checks))),
+        fmean(done.seconds for done in runs),
         max(done.megabytes for done in runs),
     )
 
@@ -116,6 +118,17 @@ def methods(method):
     runs = {name: train(method, data_set(name), *SHORT_VERDICT) for name in SETS}
     scores = [score(name, done.policy) for name, done in runs.items()]
     return *scores, fmean(scores), fmean(done.seconds for done in runs.values())
+
+
+@benchmark(
+    ["bc", "algaedice", "algaedice preset=paper"],
+    {"Method and setting": "`{}`", "Score": SCORE},
+    parallel=True,
+)
+def algaedice(variant):
+    method, *settings = variant.split()
+    runs = train_seeds(method, CHEETAH, *SHORT_VERDICT, *settings)
+    return [[score(CHEETAH, done.policy) for done in runs]]
 
 
 @benchmark(

@@ -108,7 +108,7 @@ class OfflineLearner(BaseLearner):
         return 0.0
 
     def with_limited_n_step(self, problem: OfflineProblem) -> Self:
-        """A long n-step return would evaluate the behaviour policy, rather than its best actions."""
+        """A long n-step return would evaluate the behaviour policy, not its best actions."""
         most = max(int(problem.log.recording.lengths.mean()) // MIN_BACKUPS_PER_EPISODE, 1)
         return replace(self, n_step=min(self.n_step, most))
 
