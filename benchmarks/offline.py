@@ -41,8 +41,7 @@ LOGS = {
     "CartPole-v0": "d3rlpy/cartpole_replay.h5",
     "Acrobot-v1": "csv/acrobot_dataset.csv",
 }
-SDM_SETTINGS = ("real=1", "real=0.1", "alpha=2.5", "alpha=40", "matching=0", "cloning_kept=0")
-SDM_SETTINGS += ("matching=0 cloning_kept=0",)
+SDM_SETTINGS = ("real=1", "matching=0", "cloning_kept=0", "matching=0 cloning_kept=0")
 ABLATIONS = ("sdm-gan", *(f"sdm-gan {setting}" for setting in SDM_SETTINGS), "sdm-wgan")
 FIXED_UPDATES, SHORT_MODEL_FIT = ("--steps", 12_000), "models.updates=3000"
 NETWORK_PASSES = {"td3-bc": 9 + 2.5, "iql": 6 + 2 + 4 + 3, "cql": 6 * 31 + 3 + 2 + 7}
@@ -148,7 +147,8 @@ def logs(env):
 @benchmark(ABLATIONS, {"Method and setting": "`{}`", "Score": SCORE}, parallel=True)
 def ablations(variant):
     method, *settings = variant.split()
-    done = train(method, data_set(HOPPER), SHORT_MODEL_FIT, *settings, budget=FIXED_UPDATES)
+    settings += [SHORT_MODEL_FIT, *SHORT_VERDICT]
+    done = train(method, data_set(HOPPER), *settings, budget=FIXED_UPDATES)
     return [score(HOPPER, done.policy)]
 
 

@@ -17,10 +17,6 @@ class Killed(BaseException):
     """Like SIGKILL, it gives the run no chance to save."""
 
 
-def within(prefix, settings):
-    return {f"{prefix}.{name}": value for name, value in settings.items()}
-
-
 def balance(obs):
     return np.clip([obs @ [0.3, 8, 0.6, 1]], -3, 3)
 

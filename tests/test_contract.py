@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sojourn
+from sojourn.core.settings import prefixed
 from sojourn.networks.onnx_file import OnnxPolicy
 from sojourn.training.run import Run
 from tests.algorithms.test_offline import random_log
@@ -18,7 +19,6 @@ from tests.breaking import (
     Killed,
     balance,
     broken_every,
-    within,
 )
 from tests.evaluation.test_ope import NoisyPolicy, corridor_log
 from tests.team_toys import Road, keep_to
@@ -43,21 +43,24 @@ QUICK = {"ppo", "sac", "bc", "gail", "t-rex", "maxent", "her", "fit", "ippo", "i
 CEILINGS = {"hidden": (16,), "batch_size": 32, "updates": 100, "epochs": 1, "fits_per_update": 2}
 CEILINGS |= {"members": 2, "episodes": 60, "rollout_steps": 1000, "segment": 10}
 """For the settings of these names, in any part of a method."""
-ONLINE = within("learner", SMALL_PPO)
+ONLINE = prefixed("learner", **SMALL_PPO)
 SETTINGS = {
     "train": dict.fromkeys(("ppo", "trpo"), SMALL_PPO)
     | dict.fromkeys(("n-step-sac", "sac", "td3", "soft-q"), OFF_POLICY),
     "imitate": dict.fromkeys(("gail", "gail-s", "gaifo", "airl", "i2l"), ONLINE)
     | dict.fromkeys(("dagger", "searn"), QUERYING)
-    | {"match": within("learner", OFF_POLICY) | {"cloning.updates": 1500}}
-    | {"bco": {"learner.horizon": 8, "learner.warmup": 128}, "dac": within("learner", OFF_POLICY)},
+    | {"match": prefixed("learner", **OFF_POLICY) | {"cloning.updates": 1500}}
+    | {
+        "bco": {"learner.horizon": 8, "learner.warmup": 128},
+        "dac": prefixed("learner", **OFF_POLICY),
+    },
     "reward": {
         "airl": ONLINE | {"recall": 2},
         "d-rex": {"cloning.updates": 900, "model.updates": 400, "episodes": 1},
     },
     "ground": {
-        "garat": within("game.learner", SMALL_PPO),
-        "rarl": within("agent", SMALL_PPO) | within("adversary", SMALL_PPO) | {"rounds": 1},
+        "garat": prefixed("game.learner", **SMALL_PPO),
+        "rarl": prefixed("agent", **SMALL_PPO) | prefixed("adversary", **SMALL_PPO) | {"rounds": 1},
     },
     "coordinate": {
         name: {"learner.envs": 8, "learner.horizon": 32} for name in NAMED["coordinate"].split()

@@ -11,9 +11,9 @@ from gymnasium.wrappers import TimeLimit
 
 import sojourn
 from sojourn.cli.main import main
+from sojourn.core.settings import prefixed
 from sojourn.estimators.grounding import read_grounding
 from sojourn.grounding import Grounded
-from tests.breaking import within
 from tests.toys import recording, task_of
 
 POLE = "InvertedPendulum-v5"
@@ -127,7 +127,7 @@ def test_garat_matches_a_system_that_keeps_falling(seed):
     heavy, rng = {"mass.pole": 20}, np.random.default_rng(seed)
     log = recording(lambda obs: rng.uniform(-2, 2, 1), POLE, 150, dynamics=heavy)
     assert log["terminals"].sum() == 150
-    settings = within("game.learner", SHORT_ROUNDS)
+    settings = prefixed("game.learner", **SHORT_ROUNDS)
     run = ground(log, POLE, method="garat", settings=settings, steps=40_000, seed=seed)
     assert run.error_after < 0.15 * run.error_before
 
@@ -230,7 +230,7 @@ def test_the_rarl_adversary_pushes_away_from_the_goal(seed):
     Random offsets of that size would hold it a third as far.
     """
     short = SHORT_ROUNDS | {"gamma": 0.5, "epochs": 4}
-    rounds = within("agent", short) | within("adversary", short)
+    rounds = prefixed("agent", **short) | prefixed("adversary", **short)
     env = Grounded(barge(), ground(None, method="rarl", settings=rounds, steps=30_000, seed=seed))
     offsets, ends = [], []
     for start in range(30):

@@ -11,8 +11,8 @@ import pytest
 from gymnasium.wrappers import TransformReward
 
 import sojourn
+from sojourn.core.settings import prefixed
 from sojourn.parts import TD3, Adversarial, Anchored, Discriminator, Match
-from tests.breaking import within
 from tests.toys import (
     NARROW,
     SHORT_ROUNDS,
@@ -37,8 +37,8 @@ STEPS = {
     "gaifo": 16_000,
     "dac": 14_000,
 }
-SETTINGS = dict.fromkeys(("gail", "gail-s", "gaifo"), within("learner", SHORT_ROUNDS))
-SETTINGS |= {"dac": within("learner", NARROW | {"gamma": 0.8})}
+SETTINGS = dict.fromkeys(("gail", "gail-s", "gaifo"), prefixed("learner", **SHORT_ROUNDS))
+SETTINGS |= {"dac": prefixed("learner", **NARROW | {"gamma": 0.8})}
 NO_CLONE = {"exploration_steps": 0}
 """From states, `match` then has its online stage alone. A clone would solve the corridor."""
 USES_ACTIONS = ("bc", "gail", "dac")

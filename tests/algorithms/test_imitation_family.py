@@ -10,7 +10,7 @@ from gymnasium.wrappers import TransformObservation
 
 import sojourn
 from benchmarks.tasks import DoorsExpert, doors
-from tests.breaking import within
+from sojourn.core.settings import prefixed
 from tests.toys import (
     SHORT_ROUNDS,
     Cue,
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 imitate = partial(sojourn.imitate, quiet=True)
 DISCRETE = partial(corridor, discrete=True)
-SHORT = {"steps": 24_000, "settings": within("learner", SHORT_ROUNDS)}
+SHORT = {"steps": 24_000, "settings": prefixed("learner", **SHORT_ROUNDS)}
 FAST_DISCRIMINATOR = {"settings": SHORT["settings"] | {"discriminator.learning_rate": 2e-3}}
 
 

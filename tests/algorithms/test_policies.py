@@ -10,9 +10,9 @@ from gymnasium.wrappers import TransformReward
 
 import sojourn
 from benchmarks.tasks import DoorsExpert, doors
+from sojourn.core.settings import prefixed
 from sojourn.learners.base import BaseLearner
 from sojourn.learners.ppo import FinetunePPO
-from tests.breaking import within
 from tests.toys import (
     NARROW,
     SHORT_ROUNDS,
@@ -63,7 +63,7 @@ def test_imitation_matches_which_past_goes_with_which_step(method, steps, settin
         Cue,
         method=method,
         steps=steps,
-        settings=within("learner", settings),
+        settings=prefixed("learner", **settings),
         states_only=method == "match",
         seed=seed,
         **memory,

@@ -15,12 +15,12 @@ import sojourn
 from sojourn.algorithms.goals.intrinsic_rewards import RNDBonus
 from sojourn.cli.main import main
 from sojourn.core.registry import names
+from sojourn.core.settings import prefixed
 from sojourn.estimators.features import FeatureSpec
 from sojourn.mdp import Batch, Goals, Step
-from tests.breaking import within
 from tests.toys import NARROW, corridor, score, task_of
 
-QUICK = within("learner", NARROW)
+QUICK = prefixed("learner", **NARROW)
 
 
 class Plane(gymnasium.Env):

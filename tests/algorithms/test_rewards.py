@@ -11,13 +11,13 @@ from gymnasium.wrappers import TimeLimit, TransformReward
 
 import sojourn
 from sojourn import tabular
-from tests.breaking import within
+from sojourn.core.settings import prefixed
 from tests.toys import SHORT_ROUNDS, corridor, leave, metrics, policy_bytes, recording, score
 
 pytestmark = pytest.mark.usefixtures("coarse_distance")
 
 learn = partial(sojourn.reward, quiet=True)
-SHORT_PPO = within("learner", SHORT_ROUNDS)
+SHORT_PPO = prefixed("learner", **SHORT_ROUNDS)
 FIT = {"model.updates": 300, "model.segment": 10}
 
 

@@ -18,6 +18,7 @@ from sojourn.algorithms import configuration
 from sojourn.algorithms.imitation import match
 from sojourn.algorithms.imitation.i2l import I2L
 from sojourn.algorithms.reward.preferences import PreferenceOracle
+from sojourn.core.settings import prefixed
 from sojourn.experiments import plan
 from sojourn.parts import TD3, Adversarial, Anchored, Discriminator
 from sojourn.training import loop
@@ -30,7 +31,6 @@ from tests.breaking import (
     balance,
     broken_every,
     outcome,
-    within,
 )
 from tests.toys import LFS_POINTER, NARROW, corridor, metrics, policy_bytes, recording, score
 
@@ -54,7 +54,7 @@ SAVED = Path(__file__).parent / "saved"
             {
                 "states_only": True,
                 "steps": 5000,
-                "settings": {"cloning.updates": 900} | within("learner", OFF_POLICY),
+                "settings": {"cloning.updates": 900} | prefixed("learner", **OFF_POLICY),
             },
         ),
         (
@@ -63,7 +63,7 @@ SAVED = Path(__file__).parent / "saved"
                 "states_only": True,
                 "recurrent": True,
                 "steps": 5000,
-                "settings": {"solver_passes": 0} | within("learner", OFF_POLICY | {"span": 4}),
+                "settings": {"solver_passes": 0} | prefixed("learner", **OFF_POLICY | {"span": 4}),
             },
         ),
         ("trpo", {"settings": SMALL_PPO, "dynamics": {"delay": 1, "gravity": 0.5}}),
@@ -88,7 +88,7 @@ def test_a_grounding_and_training_in_it_end_as_unbroken_runs_do(monkeypatch):
     )
     options = {"env": POLE, "steps": 2600, "quiet": True}
     job = partial(sojourn.ground, "real", method="garat", **options)
-    job = partial(job, settings=within("game.learner", SMALL_PPO), dynamics={"delay": 1})
+    job = partial(job, settings=prefixed("game.learner", **SMALL_PPO), dynamics={"delay": 1})
     grounded, stops = broken_every(9, job, monkeypatch)
     assert stops >= 2
     assert grounded.grounding.transformer is not None
@@ -118,7 +118,7 @@ def test_a_match_that_solves_and_adapts_ends_as_an_unbroken_one_does(monkeypatch
     for name, value in {"STEPS_TO_ADAPT": 0, "FALLEN": np.inf}.items():
         monkeypatch.setattr(match, name, value)
     sojourn.record(balance, POLE, out="demos", episodes=6, max_episode_steps=30)
-    settings = {"cloning.updates": 300} | within("adapter", SMALL_PPO)
+    settings = {"cloning.updates": 300} | prefixed("adapter", **SMALL_PPO)
     options = {"states_only": True, "steps": 5000, "settings": settings, "quiet": True}
     job = partial(sojourn.imitate, "demos", POLE, **options)
     broken, stops = broken_every(5, job, monkeypatch)
