@@ -57,6 +57,39 @@ def test_every_method_reaches_the_goal_from_a_random_log(method, seed):
     assert score(learn(random_log(), method, seed=seed)) > 0.5
 
 
+@pytest.mark.parametrize(
+    ("method", "unregularised"),
+    [("algaedice", {"centred": False}), ("sdm-gan", {"matching": 0, "cloning_kept": 0})],
+)
+def test_the_regulariser_recovers_an_expert_with_many_noisy_actions(method, unregularised, seed):
+    """The reward is noise, so every move along Q's gradient is a mistake."""
+    rng = np.random.default_rng(0)
+    obs, gains = rng.normal(size=(4001, 4)), rng.normal(0, 0.15, (4, 12))
+    actions = obs[:-1] @ gains + rng.normal(0, 0.2, (4000, 12))
+    data = {"observations": obs[:-1], "next_observations": obs[1:], "actions": actions.clip(-1, 1)}
+    data |= {"rewards": rng.normal(1, 1, 4000), "timeouts": np.arange(4000) % 40 == 39}
+
+    def error(settings):
+        policy = learn(data, method, 3000, settings, seed=seed, action_bounds=(-1, 1)).policy
+        return np.sqrt(np.mean((policy(obs) - obs @ gains) ** 2))
+
+    assert error({}) < 0.13 < 0.19 < error(unregularised)
+
+
+@pytest.mark.parametrize(
+    ("length", "least", "most"), [(10, 1, 1.5), (500, 9, 12), (50_000, 21, 21)]
+)
+def test_sdm_gan_samples_the_first_steps_of_long_episodes_more_often(length, least, most):
+    times = np.arange(50_000) % length
+    data = {"observations": times + 0.5, "next_observations": times + 1.5, "rewards": times + 1.0}
+    data |= {"actions": np.sin(times), "timeouts": times == length - 1}
+    log = OfflineDataset.of(read_recording(data), None, None, False)
+    problem = OfflineProblem.of(log, PolicySpec(log.spaces))
+    draws = np.bincount(configured("offline", "sdm-gan", {}).sampled_rows(problem))
+    assert draws.min() >= 1
+    assert least <= draws[0] / draws[length - 1] <= most
+
+
 def test_cloning_a_random_log_does_not_reach_the_goal(seed):
     run = sojourn.offline(random_log(), method="bc", steps=500, seed=seed, quiet=True)
     assert score(run) < 0.25
