@@ -43,6 +43,7 @@ LOGS = {
 }
 SDM_SETTINGS = ("real=1", "matching=0", "cloning_kept=0", "matching=0 cloning_kept=0")
 ABLATIONS = ("sdm-gan", *(f"sdm-gan {setting}" for setting in SDM_SETTINGS), "sdm-wgan")
+ABLATED_SETS = HOPPER, "door-expert"
 FIXED_UPDATES, SHORT_MODEL_FIT = ("--steps", 12_000), "models.updates=3000"
 NETWORK_PASSES = {"td3-bc": 9 + 2.5, "iql": 6 + 2 + 4 + 3, "cql": 6 * 31 + 3 + 2 + 7}
 """In one update. A pass is one network over one batch, in one direction."""
@@ -144,12 +145,16 @@ def logs(env):
     return sojourn.inspect(path).mean_return, *returns, verdict, improved.seconds
 
 
-@benchmark(ABLATIONS, {"Method and setting": "`{}`", "Score": SCORE}, parallel=True)
+@benchmark(
+    ABLATIONS, {"Method and setting": "`{}`"} | dict.fromkeys(ABLATED_SETS, SCORE), parallel=True
+)
 def ablations(variant):
     method, *settings = variant.split()
     settings += [SHORT_MODEL_FIT, *SHORT_VERDICT]
-    done = train(method, data_set(HOPPER), *settings, budget=FIXED_UPDATES)
-    return [score(HOPPER, done.policy)]
+    return [
+        score(name, train(method, data_set(name), *settings, budget=FIXED_UPDATES).policy)
+        for name in ABLATED_SETS
+    ]
 
 
 @benchmark(
