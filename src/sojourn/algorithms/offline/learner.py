@@ -112,16 +112,14 @@ class OfflineLearner(BaseLearner):
         most = max(int(problem.log.recording.lengths.mean()) // MIN_BACKUPS_PER_EPISODE, 1)
         return replace(self, n_step=min(self.n_step, most))
 
-    def sampled_rows(self, problem: OfflineProblem) -> np.ndarray:
-        """The rows of the log that batches are drawn from, in order. A row may repeat."""
-        return problem.log.usable
-
     def sampler(self, problem: OfflineProblem, steps: Step | None = None) -> Sampler:
-        """Batches of `problem.steps`, or of `steps`, which is a changed copy of them."""
-        buffer = ReplayBuffer.from_steps(steps or problem.steps, self.sampled_rows(problem))
-        return self.replay_sampler(
-            buffer, problem.spec, UPDATES_PER_ROUND, self.batch_size, self.window
-        )
+        """Uniform batches of `problem.steps`, or of `steps`, which is a changed copy of them."""
+        return self.sampler_of_rows(problem.spec, steps or problem.steps, problem.log.usable)
+
+    def sampler_of_rows(self, spec: PolicySpec, steps: Step, rows: np.ndarray) -> Sampler:
+        """Batches of windows that start at these `rows`, which are in order and may repeat."""
+        buffer = ReplayBuffer.from_steps(steps, rows)
+        return self.replay_sampler(buffer, spec, UPDATES_PER_ROUND, self.batch_size, self.window)
 
     def initial_state(self, run: Run, problem: OfflineProblem, **fields: Any) -> TrainingState:
         """The state from `create`, with `fields` replaced, and the observations' statistics."""

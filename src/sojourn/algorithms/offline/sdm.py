@@ -155,7 +155,7 @@ class SDMGAN(ModelBasedOffline):
 
     def sampled_rows(self, problem: OfflineProblem) -> np.ndarray:
         """Early steps repeat: they are rare in a log of long episodes, yet decide every one."""
-        rows = super().sampled_rows(problem)
+        rows = problem.log.usable
         weight = np.exp(-problem.log.age[rows] / EARLY_STEPS)
         extra = np.minimum(self.early * weight / weight.mean(), MAX_EARLY_WEIGHT)
         return rows.repeat(1 + np.rint(extra).astype(int))
@@ -163,7 +163,8 @@ class SDMGAN(ModelBasedOffline):
     def sampler(self, problem: OfflineProblem, steps: Step | None = None) -> Sampler:
         """Batches whose `target` holds the logged pairs that the discriminator takes as real."""
         pairs, rows = problem.steps._replace(reward=None, next_obs=None), self.sampled_rows(problem)
-        return WithTargetSamples(super().sampler(problem), pairs, rows, 2 * self._compared_rows)
+        inner = self.sampler_of_rows(problem.spec, problem.steps, rows)
+        return WithTargetSamples(inner, pairs, rows, 2 * self._compared_rows)
 
     def solve(self, run: Run, problem: OfflineProblem) -> None:
         models, learner = self.fit_dynamics(run, problem), self.with_limited_n_step(problem)
